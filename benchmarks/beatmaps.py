@@ -1,0 +1,93 @@
+"""The `beatmaps` recipe against its peers."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from benchmarks.measure import HOME, build, command, disk, project, rate, report, side_by_side
+from benchmarks.peers import PerSample, as_tensordict, indexed_by_batch
+from benchmarks.songs import library
+from pipeline import load_bundle, open_manifest
+
+
+def _project(name: str, songs: Path) -> tuple[Path, Path]:
+    return project(name, recipe="beatmaps", source=songs, options={"keys": 4})
+
+
+def _songs() -> Path:
+    return library(HOME / "songs-100", 100, (90, 210))
+
+
+def cold_build() -> None:
+    songs, cache = _songs(), HOME / "plain"
+    config, store = _project("songs", songs)
+    shutil.rmtree(store, ignore_errors=True)
+    shutil.rmtree(cache, ignore_errors=True)
+    for path in songs.rglob("*.*"):  # Both start with the source in the page cache.
+        path.read_bytes()
+    ours = build(config)
+    theirs = command("benchmarks.plain_script", songs, cache, OMP_NUM_THREADS=1, OPENBLAS_NUM_THREADS=1)
+    report("cold build, 100 songs", f"{ours:.1f} s", f"plain script: {theirs:.1f} s", theirs / ours, 4)
+    ours, theirs = disk(store), disk(cache)
+    report("its disk", f"{ours / 1e6:,.0f} MB", f"plain script: {theirs / 1e6:,.0f} MB", theirs / ours, 20)
+    _check_same_samples(store, cache)
+    shutil.rmtree(cache)
+
+
+def _check_same_samples(store: Path, cache: Path) -> None:
+    manifest = open_manifest(store)
+    first = next(row for row in manifest.records().to_pylist() if row["split"] == "train")
+    theirs = torch.load(cache / f"{first['sample_id'].replace('/', '_')}.pt", weights_only=False)
+    assert len(theirs) == first["samples"]
+    x, y = next(iter(manifest.split("train").batch(len(theirs)).loader()))
+    for name, tolerance in (("audio_window", 0.05), ("grid_stats", 1e-6), ("past_lane_mask_id", 0)):
+        np.testing.assert_allclose(x[name], [each[name] for each, _ in theirs], atol=tolerance)
+    assert [manifest.vocab("delta_tick")[i] for i in y["delta_tick"]] == [each["delta_tick"] for _, each in theirs]
+
+
+def epoch() -> None:
+    config, store = _project("songs", _songs())
+    build(config)
+    ours = {size: load_bundle(store, batch_size=size).train_loader for size in (16, 256)}
+    mapped = as_tensordict(store, HOME / "tensordict")
+    os.sync()
+    rates = side_by_side({"ours": lambda: rate(ours[256]), "peer": lambda: rate(indexed_by_batch(mapped, 256))})
+    _report_rates("shuffled epoch, batch 256", "TensorDict memmap", rates, 2)
+    mapped = None
+    shutil.rmtree(HOME / "tensordict")
+    dataset = PerSample(store)
+    for size, loader in ours.items():
+        peer = DataLoader(dataset, size, shuffle=True)
+        rates = side_by_side({"ours": lambda loader=loader: rate(loader), "peer": lambda peer=peer: rate(peer, 3)})
+        _report_rates(f"shuffled epoch, batch {size}", "per-sample `Dataset`", rates, 10)
+    ceiling = side_by_side({"ours": lambda: rate(ours[256]), "peer": _plain_copies})
+    _report_rates("shuffled epoch, batch 256", "copying ready windows within RAM", ceiling, None)
+
+
+def _plain_copies() -> float:
+    """What this machine's memory allows, with every core: no order, no other fields, no conversion."""
+    windows, indices = torch.ones(50_000, 80 * 64), torch.randint(50_000, (800, 256))
+    outputs, start = [torch.ones(256, 80 * 64) for _ in range(2)], time.perf_counter()
+    for number, batch in enumerate(indices):
+        torch.index_select(windows, 0, batch, out=outputs[number % 2])
+    return indices.numel() / (time.perf_counter() - start)
+
+
+def _report_rates(work: str, peer: str, rates: dict[str, float], goal: float | None) -> None:
+    ours, theirs = rates["ours"], rates["peer"]
+    report(work, f"{ours / 1e3:,.0f}k samples/s", f"{peer}: {theirs / 1e3:,.0f}k", ours / theirs, goal)
+
+
+def unchanged_build() -> None:
+    configs = {n: _project(f"sets-{n}", library(HOME / f"short-{n}", n, (20, 40), False))[0] for n in (10, 1000)}
+    times = side_by_side({str(n): lambda config=config: build(config) for n, config in configs.items()})
+    few, many = times.values()
+    report("build with nothing changed, 1,000 sets", f"{many:.2f} s", f"10 sets: {few:.2f} s", many / few, 1.5, True)
+
+
+BENCHMARKS = (cold_build, epoch, unchanged_build)

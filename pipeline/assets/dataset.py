@@ -1,0 +1,82 @@
+"""One dataset's seven assets, each with its checks."""
+
+import keyword
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import dagster as dg
+
+from pipeline.build.context import Build
+from pipeline.build.step import Outcome, Step
+from pipeline.build.steps import STEPS
+from pipeline.config.load import Project
+from pipeline.errors import PipelineError, printable
+
+Listener = Callable[[str, str], None]
+"""Is told a dataset's name and a line of its progress."""
+
+_RESERVED = {
+    *keyword.kwlist,
+    *("arg_dict", "bool", "conf", "config", "context", "dict", "float", "input", "input_arg_dict"),
+    *("int", "meta", "output", "output_arg_dict", "str", "type"),
+}
+
+
+def group_name(dataset: str) -> str:
+    """Dagster allows fewer names for groups and ops than for assets."""
+    name = re.sub(r"\W", "_", dataset)
+    return f"{name}_" if name in _RESERVED else name
+
+
+def dataset_assets(project: Project, name: str, listener: Listener | None) -> list[dg.AssetsDefinition]:
+    return [_asset(project, name, step, listener) for step in STEPS]
+
+
+def _asset(project: Project, name: str, step: Step, listener: Listener | None) -> dg.AssetsDefinition:
+    key, build = dg.AssetKey([name, step.name]), Build(project, name)
+    blocking = {check.name: check.level(build) == "block" for check in step.active_checks(build)}
+    spec = dg.AssetSpec(
+        key,
+        deps=[dg.AssetKey([name, step.upstream.name])] if step.upstream else [],
+        description=step.description,
+        group_name=group_name(name),
+        kinds={"parquet"},
+    )
+    checks = [
+        dg.AssetCheckSpec(check.name, asset=key, description=check.description, blocking=blocking[check.name])
+        for check in step.active_checks(build)
+    ]
+
+    @dg.multi_asset(name=f"{group_name(name)}__{step.name}", specs=[spec], check_specs=checks)
+    def materialize(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        def say(message: str) -> None:
+            context.log.info(message)
+            if listener:
+                listener(name, message)
+
+        try:
+            outcome = step.run(Build(project, name, say))
+        except PipelineError as error:
+            raise dg.Failure(printable(str(error)), allow_retries=False) from None
+        if outcome.version is not None:
+            version = dg.DataVersion(outcome.version)
+            yield dg.MaterializeResult(asset_key=key, metadata=_metadata(outcome), data_version=version)
+        for check, (passed, message) in outcome.verdicts.items():
+            if not passed:  # Dagster logs a check's description at DEBUG only.
+                (context.log.error if blocking[check] else context.log.warning)(printable(f"{check}: {message}"))
+            severity = dg.AssetCheckSeverity.ERROR if blocking[check] else dg.AssetCheckSeverity.WARN
+            # Descriptions are shown as markdown, and these messages quote users' files.
+            yield dg.AssetCheckResult(
+                passed=passed, check_name=check, severity=severity, metadata={"message": dg.MetadataValue.text(message)}
+            )
+
+    return materialize
+
+
+def _metadata(outcome: Outcome) -> dict[str, Any]:
+    facts = {
+        name: dg.MetadataValue.json(value) if isinstance(value, dict | list) else value
+        for name, value in outcome.facts.items()
+    }
+    return {"dagster/row_count": outcome.rows, "path": dg.MetadataValue.path(outcome.path), **facts}

@@ -1,0 +1,56 @@
+"""Materializes datasets in this process, and reports what their assets and checks said."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import dagster as dg
+
+from pipeline.assets.dataset import Listener, dataset_assets, group_name
+from pipeline.build.step import Facts
+from pipeline.config.load import Project
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    name: str
+    passed: bool
+    blocking: bool
+    message: str
+
+
+@dataclass
+class Report:
+    name: str
+    facts: dict[str, Facts] = field(default_factory=dict)
+    """Of each asset that was materialized."""
+    checks: list[CheckReport] = field(default_factory=list)
+    error: str | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        return "manifest" in self.facts
+
+
+def materialize(project: Project, names: Sequence[str], listener: Listener) -> list[Report]:
+    """One dataset's failure does not stop the others."""
+    assets = [asset for name in names for asset in dataset_assets(project, name, listener)]
+    quiet: Any = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+    with dg.DagsterInstance.ephemeral(settings={"telemetry": {"enabled": False}}) as instance:
+        result = dg.materialize(assets, run_config=quiet, instance=instance, raise_on_error=False)
+    reports = {name: Report(name) for name in names}
+    for event in result.get_asset_materialization_events():
+        made = event.step_materialization_data.materialization
+        name, step = made.asset_key.path
+        reports[name].facts[step] = {key: entry.value for key, entry in made.metadata.items()}
+    for check in result.get_asset_check_evaluations():
+        blocking, message = check.severity == dg.AssetCheckSeverity.ERROR, str(check.metadata["message"].value)
+        reports[check.asset_key.path[0]].checks.append(CheckReport(check.check_name, check.passed, blocking, message))
+    by_group = {group_name(name): report for name, report in reports.items()}
+    for event in result.get_step_failure_events():
+        report, failure = by_group[str(event.step_key).rpartition("__")[0]], event.step_failure_data
+        if failure.user_failure_data:
+            report.error = failure.user_failure_data.description
+        elif not any(check.blocking and not check.passed for check in report.checks):
+            report.error = failure.error_display_string
+    return list(reports.values())

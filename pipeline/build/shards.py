@@ -1,0 +1,81 @@
+"""`shards`: encodes the units that no earlier build has. It knows nothing of splits, filters or fitting."""
+
+from contextlib import suppress
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.build import catalog
+from pipeline.build.context import Build
+from pipeline.build.encoding import encode_units, failure, receipts
+from pipeline.build.integrity import damaged
+from pipeline.build.progress import Progress
+from pipeline.build.step import Output, TableStep
+from pipeline.build.workers import run_all, weight
+from pipeline.errors import StoreError, count
+from pipeline.store.chunks import CHUNKS, distinct_files, stored_files
+from pipeline.store.digests import text_digest
+from pipeline.store.packer import Row
+from pipeline.store.tables import read_table
+
+
+def _reusable(build: Build, keys: pa.Array) -> pa.Table:
+    """The chunks of each of these units that some receipt lists with all of its files intact."""
+    found = [CHUNKS.empty_table().append_column("receipt", pa.array([], pa.int64()))]
+    for number, path in enumerate(sorted(receipts(build.folder).glob("*.parquet"))):
+        with suppress(StoreError):
+            rows = read_table(path)
+            found.append(rows.append_column("receipt", pa.repeat(number, len(rows))))
+    chunks = pa.concat_tables(found)
+    chunks = chunks.filter(pc.is_in(chunks["key"], keys))
+    bad = pa.array(list(damaged(build, stored_files(chunks))), pa.string())
+    harmed = pc.or_(*(pc.is_in(pc.struct_field(chunks[c], "path"), bad) for c in ("shard", "record_file")))
+    copies = list(zip(chunks["key"].to_pylist(), chunks["receipt"].to_pylist(), strict=True))
+    lost = {copy for copy, is_harmed in zip(copies, harmed.to_pylist(), strict=True) if is_harmed}
+    chosen = dict(copy for copy in reversed(copies) if copy not in lost)
+    wanted = pa.array([chosen.get(key) == receipt for key, receipt in copies], pa.bool_())
+    return chunks.filter(wanted).drop_columns("receipt")
+
+
+def _encode(build: Build, units: pa.Table) -> list[Row]:
+    entries = list({entry.key: entry for entry in catalog.entries(units)}.values())
+    if not entries:
+        return []
+    build.say(f"encoding {count(len(entries), 'unit')}")
+    progress = Progress(build.say, "encoded", "units", len(entries), weight(entries))
+    work, rows = partial(encode_units, build.recipe, build.folder), []
+    for task, result in run_all(work, entries, build.project.config.workers):
+        crashed = "crashed: its worker died, perhaps in a decoder or for want of memory"
+        rows += [failure(task[0].key, crashed)] if result is None else result
+        progress.advance(len(task), weight(task))
+    return rows
+
+
+def _compute(build: Build) -> Output:
+    units = build.table("catalog")
+    errors = {row["key"]: row["error"] for row in units.select(["key", "error"]).drop_null().to_pylist()}
+    units = units.filter(units["error"].is_null())
+    reused = _reusable(build, units["key"].combine_chunks())
+    new = units.filter(pc.invert(pc.is_in(units["key"], reused["key"].combine_chunks())))
+    rows = _encode(build, new) + [failure(key, error) for key, error in errors.items()]
+    chunks = pa.concat_tables([reused, pa.Table.from_pylist(rows, CHUNKS)]).sort_by("key")
+    shards, encoded = distinct_files(chunks["shard"])[0], len(new["key"].unique())
+    facts = {
+        "encoded": encoded,
+        "reused": len(units) - encoded,
+        "shards": len(shards),
+        "bytes": sum(shard.size for shard in shards),
+    }
+    places = [chunks["key"], chunks["error"], pc.struct_field(chunks["record_file"], "path")]
+    return Output(chunks, facts, text_digest(places))
+
+
+STEP = TableStep(
+    name="shards",
+    description="Encoded arrays, a row per chunk. Only new or changed units are encoded.",
+    upstream=catalog.STEP,
+    checks=(),
+    compute=_compute,
+    looks_outside=True,
+)

@@ -1,0 +1,137 @@
+"""What steps have in common: a Parquet table, stamped with the inputs that it was made from, and checks."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.build.context import Build
+from pipeline.config.models import Level
+from pipeline.errors import BuildError
+from pipeline.store.atomic import write_table
+from pipeline.store.digests import digest, file_digest
+
+Facts = dict[str, Any]
+"""Plain JSON values that describe a result to people."""
+
+
+class Verdict(NamedTuple):
+    passed: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class Check:
+    """Wraps a function that judges a build. Its name is the check's, and its docstring the description."""
+
+    judge: Callable[..., Verdict]
+
+    @property
+    def name(self) -> str:
+        return self.judge.__name__
+
+    @property
+    def description(self) -> str:
+        return " ".join((self.judge.__doc__ or "").split())
+
+    def level(self, build: Build) -> Level:
+        level: Level = getattr(build.config.checks, self.name)
+        return level
+
+
+@dataclass(frozen=True)
+class Output:
+    table: pa.Table
+    facts: Facts = field(default_factory=dict)
+    observed: object = None
+    """What a step that looks outside found there, as far as later steps depend on it."""
+
+
+class Stamp(NamedTuple):
+    inputs: str
+    version: str
+    rows: int
+    facts: Facts
+
+
+@dataclass(frozen=True)
+class Outcome:
+    version: str | None
+    """None where nothing was materialized."""
+    path: Path
+    rows: int
+    facts: Facts
+    verdicts: dict[str, Verdict]
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    description: str
+    upstream: "Step | None"
+    checks: tuple[Check, ...]
+
+    def active_checks(self, build: Build) -> list[Check]:
+        return [check for check in self.checks if check.level(build) != "off"]
+
+    def run(self, build: Build) -> Outcome:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class TableStep(Step):
+    upstream: "TableStep | None"
+    compute: Callable[[Build], Output]
+    settings: Callable[[Build], object] = lambda build: None
+    """All that the table depends on, beside the upstream table."""
+    looks_outside: bool = False
+    """Whether it also depends on files that may have changed, and so is computed every time."""
+
+    def run(self, build: Build) -> Outcome:
+        with build.locked():
+            inputs, stamp = self._inputs(build), read_stamp(build, self.name)
+            if self.looks_outside or stamp is None or stamp.inputs != inputs:
+                output = self.compute(build)
+                stamp = Stamp(inputs, digest(inputs, output.observed), len(output.table), output.facts)
+                stamped = output.table.replace_schema_metadata({"shardwright": json.dumps(stamp._asdict())})
+                write_table(build.table_path(self.name), stamped)
+            verdicts = {check.name: check.judge(build) for check in self.active_checks(build)}
+            return Outcome(stamp.version, build.table_path(self.name), stamp.rows, stamp.facts, verdicts)
+
+    def current(self, build: Build) -> Stamp:
+        """The table's stamp, once it and every table before it are known to follow from today's settings."""
+        inputs, stamp = self._inputs(build), read_stamp(build, self.name)
+        if stamp is None or stamp.inputs != inputs:
+            state = "has not been materialized" if stamp is None else "is stale: its inputs have changed"
+            raise BuildError(
+                f"{build.name}/{self.name} {state}. Materialize it and the assets after it, "
+                f"or run `pipeline build {build.name}`."
+            )
+        return stamp
+
+    def _inputs(self, build: Build) -> str:
+        before = self.upstream.current(build).version if self.upstream else _code_version()
+        return digest(self.name, before, self.settings(build))
+
+
+def read_stamp(build: Build, step: str) -> Stamp | None:
+    try:
+        return Stamp(**json.loads(pq.read_metadata(build.table_path(step)).metadata[b"shardwright"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def facts_of(build: Build, step: str) -> Facts:
+    stamp = read_stamp(build, step)
+    return stamp.facts if stamp else {}
+
+
+@cache
+def _code_version() -> str:
+    """Another release may compute a table differently. Shards are keyed by the recipe's revision, not this."""
+    return digest([file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))])

@@ -1,0 +1,79 @@
+"""Runs work in other processes, so that it uses every core and a crash costs only its own unit."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import TypeVar
+
+import loky
+from loky.process_executor import TerminatedWorkerError
+
+from pipeline.build.catalog import Entry
+
+T = TypeVar("T")
+Task = Sequence[Entry]
+
+_MOST_WEIGHT = 128 << 20
+_LEAST_WEIGHT = 2 << 20
+_UNIT_WEIGHT = 16 << 10
+# The processes already use every core. Threads within each would only compete.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def weight(task: Task) -> int:
+    return sum(entry.size + _UNIT_WEIGHT for entry in task)
+
+
+def run_all(work: Callable[[Task], T], entries: Task, limit: int | None) -> Iterator[tuple[Task, T | None]]:
+    """Yields tasks with their results as they finish. A unit that kills its worker comes alone, with None."""
+    cores = loky.cpu_count()  # Honours CPU affinity and container quotas.
+    workers = min(cores, limit or cores, len(entries))
+    waiting = _share_out(entries, workers)
+    while waiting:
+        suspects: deque[Task] = deque()
+        yield from _until_a_death(work, waiting, workers, suspects)
+        # One death breaks every running task. So each is run alone, and halved until the cause is found.
+        while suspects:
+            task, died = suspects.popleft(), deque[Task]()
+            yield from _until_a_death(work, deque([task]), workers, died)
+            if died and len(task) > 1:
+                suspects += [task[: len(task) // 2], task[len(task) // 2 :]]
+            elif died:
+                yield task, None
+
+
+def _until_a_death(
+    work: Callable[[Task], T], waiting: deque[Task], workers: int, died: deque[Task]
+) -> Iterator[tuple[Task, T]]:
+    pool = loky.get_reusable_executor(workers, env=_ONE_THREAD)
+    running: dict[Future[T], Task] = {}
+    try:
+        while running or (waiting and not died):
+            while waiting and not died and len(running) < workers:
+                task = waiting.popleft()
+                try:
+                    running[pool.submit(work, task)] = task
+                except TerminatedWorkerError:
+                    died.append(task)
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                task = running.pop(future)
+                try:
+                    yield task, future.result()
+                except TerminatedWorkerError:
+                    died.append(task)
+    finally:
+        if running:  # Cancelled, or failed. Finished tasks have left their receipts.
+            pool.shutdown(kill_workers=True)
+
+
+def _share_out(entries: Task, workers: int) -> deque[Task]:
+    """Large tasks first, for few shards, and ever smaller ones, so that the workers finish together."""
+    tasks: deque[Task] = deque()
+    left, task, size = weight(entries), [], 0
+    for entry in sorted(entries, key=lambda entry: -entry.size):
+        task.append(entry)
+        size += weight([entry])
+        if size >= min(max(left // (3 * workers), _LEAST_WEIGHT), _MOST_WEIGHT):
+            tasks.append(task)
+            left, task, size = left - size, [], 0
+    return tasks + deque([task] if task else [])

@@ -1,0 +1,63 @@
+"""What `pipeline build` prints at the end, for each dataset."""
+
+import os
+from collections.abc import Iterator
+
+from pipeline.assets.run import Report
+from pipeline.config.load import Project
+from pipeline.errors import count, printable
+
+_LABEL = 10
+_MOST_REASONS = 8
+
+
+def summary(report: Report, project: Project) -> str:
+    lines = [_headline(report, project)]
+    for label, text in (*_contents(report), *_checks(report)):
+        lines.append(f"  {label:<{_LABEL}}" + text.replace("\n", "\n" + " " * (_LABEL + 4)))
+    return printable("\n".join(lines))
+
+
+def _headline(report: Report, project: Project) -> str:
+    if not report.succeeded:
+        return f"{report.name}: {'FAILED' if report.error else 'BLOCKED'}; nothing was published"
+    facts, place = report.facts["manifest"], _short(project.config.store / report.name)
+    if not facts["published"]:
+        return f"{report.name}: version {facts['version']} passed; PIPELINE_PUBLISH=0 left `latest` alone"
+    state = "is unchanged" if facts["previous"] == facts["version"] else "published"
+    return f"{report.name}: version {facts['version']} {state} at {place}"
+
+
+def _short(path: os.PathLike[str] | str) -> str:
+    return min(os.path.relpath(path), os.fspath(path), key=len)
+
+
+def _contents(report: Report) -> Iterator[tuple[str, str]]:
+    if shards := report.facts.get("shards"):
+        yield "units", f"{shards['encoded']:,} encoded, {shards['reused']:,} reused ({shards['bytes'] / 1e6:,.1f} MB)"
+    if not (ledger := report.facts.get("samples")):
+        return
+    for name, split in ledger["splits"].items():
+        borrowed = name in report.facts["splits"]["provisional"]
+        note = " (provisional: it would be empty, so it borrows the smallest group)" * borrowed
+        yield name, f"{count(split['records'], 'record')}, {count(split['samples'], 'sample')}{note}"
+    for status in ("excluded", "failed"):
+        for number, each in enumerate(ledger[status][:_MOST_REASONS]):
+            text = f"{count(each['count'], each['of'])}: {each['kind']}"
+            if status == "failed":
+                text += f"\n{each['first']}: {each['reason'].removeprefix(each['kind'] + ': ')}"
+            yield "" if number else status, text
+        if len(ledger[status]) > _MOST_REASONS:
+            yield "", "and more, for other reasons"
+    if ledger["failed"] or ledger["excluded"]:
+        yield "ledger", _short(ledger["path"])
+
+
+def _checks(report: Report) -> Iterator[tuple[str, str]]:
+    if passed := [check.name for check in report.checks if check.passed]:
+        yield "passed", ", ".join(passed)
+    for check in report.checks:
+        if not check.passed:
+            yield "BLOCKED" if check.blocking else "warning", f"{check.name}: {check.message}"
+    if report.error:
+        yield "error", report.error

@@ -1,0 +1,1 @@
+"""`pipeline.yaml`: read, validated once, and frozen."""

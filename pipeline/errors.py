@@ -1,0 +1,44 @@
+"""Errors that a user can act on, and the phrases that their messages share."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class PipelineError(Exception):
+    """The message names the cause and the fix, so the command line shows it without a traceback."""
+
+
+class ConfigError(PipelineError):
+    """The config, or a command's arguments, can't be used."""
+
+
+class BuildError(PipelineError):
+    """A build step can't go on."""
+
+
+class StoreError(PipelineError):
+    """A stored version is missing or damaged."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known name, or else lists them."""
+    folded = {option.casefold(): option for option in known}
+    if nearest := get_close_matches(name.casefold(), folded, n=1):
+        return f"Did you mean {folded[nearest[0]]!r}?"
+    return f"Known: {listing(list(folded.values()), 20) or 'none'}."
+
+
+def listing(items: Sequence[str], limit: int = 5, total: int | None = None, separator: str = ", ") -> str:
+    """The first few items, and how many were left out of `total` (by default, of all that were given)."""
+    shown = list(items[:limit])
+    more = (len(items) if total is None else total) - len(shown)
+    return separator.join([*shown, f"and {more:,} more"] if more > 0 else shown)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Text from users' files, with control characters spelt out so that no terminal obeys them."""
+    return "".join(c if c.isprintable() or c in "\n\u3000" else repr(c)[1:-1] for c in text)

@@ -1,0 +1,114 @@
+"""Gathers from many mapped files at once.
+
+Looping over shards for each batch is twenty times slower at a few hundred shards than at one. So one
+byte-strided view spans all the mappings, and a gather is a single indexing call. That view also covers
+the unmapped gaps between files. It therefore never leaves this module, and it is only ever indexed
+with offsets that `StoredArray.locate` has checked.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pipeline.errors import StoreError
+from pipeline.store.fields import Layout, Span
+
+Integers = NDArray[np.integer[Any]]
+
+_ONE_ROW = Span("")
+_WIDE = 1024  # Bytes. numpy keeps the GIL while it gathers a few items, however wide, unless they have an axis.
+
+
+class MappedFiles:
+    """Read-only mappings, which hold no descriptors and outlive the files' names."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.paths = paths
+        self._buffers = []
+        for path in paths:
+            try:
+                with pa.memory_map(str(path)) as file:
+                    self._buffers.append(file.read_buffer())
+            except OSError as error:
+                raise StoreError(f"{path} can't be mapped: {error}") from error
+        addresses = np.array([buffer.address for buffer in self._buffers], np.int64)
+        self._origin = int(addresses.min()) if paths else 0
+        self.starts = addresses - self._origin
+        self.sizes = np.array([buffer.size for buffer in self._buffers], np.int64)
+        self._end = int((self.starts + self.sizes).max(initial=0))
+
+    def _gather(self, offsets: Integers, width: int, runs: int, step: int) -> NDArray[np.uint8]:
+        count = self._end - (runs - 1) * step - width + 1
+        shape: tuple[int, ...]
+        strides: tuple[int, ...]
+        if runs > 1:
+            shape, strides, item = (count, runs), (1, step), f"|V{width}"
+        elif width >= _WIDE:
+            shape, strides, item = (count, width), (1, 1), "|u1"
+        else:
+            shape, strides, item = (count,), (1,), f"|V{width}"
+        interface = {"version": 3, "data": (self._origin, True), "shape": shape, "strides": strides}
+        view = np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": item}))
+        return np.ascontiguousarray(view[offsets]).view(np.uint8)
+
+
+class Runs:
+    """The checked places of some samples' values."""
+
+    def __init__(self, array: "StoredArray", offsets: Integers, span: Span) -> None:
+        self._array, self._offsets, self._span = array, offsets, span
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def read(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        """Copies those samples into a new array, one flat row each."""
+        array, span, offsets = self._array, self._span, self._offsets[start:stop]
+        width = (span.length or 1) * array.row_bytes
+        if not len(offsets) or not width:
+            return np.empty((len(offsets), (span.runs or 1) * width // array.dtype.itemsize), array.dtype)
+        # Stored values are not aligned, so they are copied as bytes and only then given their type.
+        data = array.files._gather(offsets, width, span.runs or 1, span.step * array.row_bytes)
+        return data.view(array.dtype).reshape(len(offsets), -1)
+
+
+class StoredArray:
+    """One array that lies in many pieces, each within a mapped file."""
+
+    def __init__(
+        self, name: str, layout: Layout, files: MappedFiles, file: Integers, offset: Integers, rows: Integers
+    ) -> None:
+        self.name, self.files = name, files
+        self.dtype, self.row_bytes = np.dtype(layout.dtype), layout.row_bytes
+        if self.dtype.kind not in "biuf" or self.row_bytes < 0:
+            raise StoreError(f"The manifest is damaged: {name!r} is declared as {layout}.")
+        used = np.flatnonzero(rows)
+        room = files.sizes[file[used]] - offset[used]
+        bad = (offset[used] < 0) | (rows[used] < 0) | (room < 0)
+        if self.row_bytes:
+            bad |= rows[used] > room // self.row_bytes
+        if bad.any():
+            raise StoreError(f"{files.paths[file[used][bad][0]]} is damaged: {name!r} runs past its end.")
+        self._rows = rows.astype(np.int64)
+        self._starts = np.zeros(len(rows), np.int64)
+        self._starts[used] = files.starts[file[used]] + offset[used]
+
+    def locate(self, piece: Integers, start: Integers, span: Span | None = None) -> Runs:
+        """Where the spans that begin at these rows of these pieces are. Refuses any that leaves its piece."""
+        span = span or _ONE_ROW
+        first = start.astype(np.int64, copy=False) + span.offset
+        try:
+            last = self._rows.take(piece) - span.extent
+        except IndexError:
+            last = np.full(len(first), -1)
+        sound = min(span.step, span.length or 1, span.runs or 1) >= 0
+        if len(first) and not (sound and first.min() >= 0 and (first <= last).all()):
+            raise StoreError(f"The dataset is damaged: a sample points outside the array {self.name!r}.")
+        first *= self.row_bytes
+        first += self._starts.take(piece)
+        return Runs(self, first, span)

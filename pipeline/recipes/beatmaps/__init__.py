@@ -1,0 +1,1 @@
+"""osu!mania charts and their audio, for next-event models."""

@@ -1,0 +1,122 @@
+"""A song's log-mel spectrogram, computed block by block so that the waveform is never held whole."""
+
+import errno
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import scipy.fft
+import soundfile
+import soxr
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from pipeline.recipes.beatmaps.options import BeatmapOptions
+from pipeline.recipes.protocol import Excluded, Failed
+
+FLOOR_DB = -80.0
+MAX_HOURS = 3
+
+_SILENCE = 1e-4  # Of full scale: three steps of 16-bit audio, which dither alone can reach.
+_LEAST_POWER = 1e-10
+_READ_FRAMES = 1 << 16
+_FFT_VALUES = 1 << 17  # Per block of frames, to stay in cache.
+_SYSTEM_ERROR = 2  # libsndfile's SF_ERR_SYSTEM
+
+Wave = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Song:
+    decibels: NDArray[np.float32]
+    """Bands by frames, below the song's peak."""
+    seconds: float
+
+
+class _Stream(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        return False  # soundfile otherwise seeks after each read, which makes the decoder redo work.
+
+
+def analyse(path: str, name: str, options: BeatmapOptions) -> Song:
+    """Follows librosa: centred frames on zero padding, a periodic Hann window, and Slaney's filters."""
+    size, hop = options.n_fft, options.hop_length
+    padding = np.zeros(size // 2, np.float32)
+    blocks, pending, skip = list[Wave](), padding, 0
+    length, peak = 0, 0.0
+    for wave in _decode(path, name, options.sample_rate):
+        if wave is not None:
+            length, peak = length + len(wave), np.maximum(peak, np.abs(wave).max(initial=0))
+        pending = np.concatenate([pending, padding if wave is None else wave])
+        pending, skip = pending[skip:], max(skip - len(pending), 0)
+        if len(pending) >= size:
+            frames = sliding_window_view(pending, size)[::hop]
+            blocks += _mel_power(frames, options)
+            skip = len(frames) * hop
+    if not length:
+        raise Failed(f"audio can't be decoded: {name!r} holds no sound. Download the set again")
+    if peak < _SILENCE:
+        raise Excluded(f"silent audio: {name!r}")
+    power = np.concatenate(blocks, axis=1)
+    if not np.isfinite(power).all():
+        raise Failed(f"audio can't be decoded: {name!r} holds values that are not finite")
+    decibels = np.log10(np.maximum(power, _LEAST_POWER, out=power), out=power)
+    decibels -= decibels.max()
+    decibels *= 10
+    return Song(np.maximum(decibels, FLOOR_DB, out=decibels), length / options.sample_rate)
+
+
+def _decode(path: str, name: str, rate: int) -> Iterator[Wave | None]:
+    """Mono blocks at `rate`, then None."""
+    try:
+        # By path, since libsndfile finds an MP3 behind leading junk only by the name's ending.
+        with _Stream(os.fsencode(path)) as file:
+            resampler = soxr.ResampleStream(file.samplerate, rate, 1, quality="HQ")
+            convert = resampler.resample_chunk if file.samplerate != rate else lambda wave, last=False: wave
+            mix = np.full(file.channels, 1 / file.channels, np.float32)
+            read = made = 0
+            while len(block := file.read(_READ_FRAMES, dtype="float32", always_2d=True)):
+                if (read := read + len(block)) > MAX_HOURS * 3600 * file.samplerate:
+                    raise Failed(f"audio too long: {name!r} runs for over {MAX_HOURS} hours")
+                wave = convert(block @ mix)
+                made += len(wave)
+                yield wave
+            tail = convert(np.zeros(0, np.float32), last=True)
+            missing = max(math.ceil(read * (rate / file.samplerate)) - made, 0)
+            yield np.pad(tail[:missing], (0, max(missing - len(tail), 0)))
+            yield None
+    except soundfile.LibsndfileError as error:
+        if error.code == _SYSTEM_ERROR:  # It may pass, so it must not be cached as the song's fault.
+            with open(path, "rb"):
+                raise OSError(errno.EIO, error.error_string, path) from error
+        raise Failed(
+            f"audio can't be decoded: {name!r} is damaged, or not MP3, Ogg, WAV or FLAC. Download the set again"
+        ) from error
+
+
+def _mel_power(frames: Wave, options: BeatmapOptions) -> Iterator[NDArray[np.float32]]:
+    window, filters = _window_and_filters(options)
+    count = max(1, _FFT_VALUES // options.n_fft)
+    for start in range(0, len(frames), count):
+        spectrum = scipy.fft.rfft(frames[start : start + count] * window, overwrite_x=True)
+        yield filters @ (spectrum.real**2 + spectrum.imag**2).T
+
+
+@cache
+def _window_and_filters(options: BeatmapOptions) -> tuple[Wave, NDArray[np.float32]]:
+    # Slaney's scale is linear up to 1 kHz, which is 15 mels, and logarithmic above.
+    log_step = math.log(6.4) / 27
+    low, high = (
+        hz * 3 / 200 if hz < 1000 else 15 + math.log(hz / 1000) / log_step
+        for hz in (options.fmin, options.top_frequency)
+    )
+    mels = np.linspace(low, high, options.n_mels + 2)
+    edges = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp(log_step * (mels - 15)))
+    left, centre, right = edges[:-2, None], edges[1:-1, None], edges[2:, None]
+    hz = np.fft.rfftfreq(options.n_fft, 1 / options.sample_rate)
+    triangles = np.maximum(0, np.minimum((hz - left) / (centre - left), (right - hz) / (right - centre)))
+    window = np.hanning(options.n_fft + 1)[:-1]
+    return window.astype(np.float32), (triangles * 2 / (right - left)).astype(np.float32)
