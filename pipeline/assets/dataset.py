@@ -60,6 +60,7 @@ def _asset(project: Project, name: str, step: Step, listener: Listener | None) -
         except PipelineError as error:
             raise dg.Failure(printable(str(error)), allow_retries=False) from None
         if outcome.version is not None:
+            context.log.info(_headline(outcome))
             version = dg.DataVersion(outcome.version)
             yield dg.MaterializeResult(asset_key=key, metadata=_metadata(outcome), data_version=version)
         for check, (passed, message) in outcome.verdicts.items():
@@ -72,6 +73,11 @@ def _asset(project: Project, name: str, step: Step, listener: Listener | None) -
             )
 
     return materialize
+
+
+def _headline(outcome: Outcome) -> str:
+    facts = {"rows": outcome.rows, **outcome.facts}
+    return ", ".join(f"{name}: {value}" for name, value in facts.items() if isinstance(value, int | str))
 
 
 def _metadata(outcome: Outcome) -> dict[str, Any]:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 _BLOCK_SAMPLES = 16384  # Enough that the fixed cost of each numpy call no longer counts.
 _BLOCK_BYTES = 8 << 20
-_LOAD_BYTES = 4 << 20  # Enough that handing work to a thread no longer counts.
+_LOAD_BYTES = 12 << 20  # Enough that handing work to a thread no longer counts.
 _MOST_THREADS = 4  # More than these only queue for memory.
 
 

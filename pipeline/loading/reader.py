@@ -22,7 +22,7 @@ from pipeline.store.version import Vocabularies
 Batch = dict[str, NDArray[Any]]
 
 _LARGE = 2048  # Bytes per sample, from which a field is read a few batches at a time and not for a whole block.
-_PIECE = 1 << 20  # Bytes delivered per step, so that the stored values are still in cache when it reads them.
+_PIECE = 6 << 20  # Bytes delivered per step, so that the stored values are still in cache when it reads them.
 
 
 class FieldReader:

@@ -31,7 +31,9 @@ def _cast(values: NDArray[Any], out: NDArray[Any]) -> None:
 
 
 def _affine(step: Affine, values: NDArray[Any], out: NDArray[Any]) -> None:
-    np.multiply(values, out.dtype.type(step.scale), out=out, dtype=out.dtype)
+    with np.errstate():  # Restores the size of numpy's casting buffer, which by default overflows the L1 cache.
+        np.setbufsize(4096)
+        np.multiply(values, out.dtype.type(step.scale), out=out, dtype=out.dtype)
     if step.shift:
         out += step.shift
 

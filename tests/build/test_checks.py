@@ -1,0 +1,152 @@
+import shutil
+
+import pytest
+
+from pipeline import PipelineError
+from pipeline.recipes import BUILT_IN
+from tests.support.recipes import write_scripts
+from tests.support.songs import chart, taps, write_set
+from tests.support.workspace import Workspace, assert_same
+
+
+@pytest.fixture
+def scripted(tmp_path, monkeypatch):
+    monkeypatch.setitem(BUILT_IN, "scripted", "tests.support.recipes:Scripted")
+    return Workspace(tmp_path, recipe="scripted", split={"val": 0})
+
+
+def test_source_present_blocks_an_empty_or_missing_source(space):
+    assert "holds nothing" in space.blocked("source_present")
+    assert "Nothing is at" in space.configure(source="unplugged").blocked("source_present")
+
+
+def test_source_present_blocks_a_source_that_lost_over_half(songs):
+    songs.build()
+    for number in range(4):
+        shutil.rmtree(songs.source / f"set {number}")
+    assert "holds 2 units, and held 6" in songs.blocked("source_present")
+    songs.configure(checks={"max_shrink": 0.7}).build()
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"a": None}, "field 'a' is missing; expected float32 [2]"),
+        ({"c": ["int64"]}, "field 'c' is unexpected"),
+        ({"a": ["float64", 2]}, "field 'a' has dtype float64, expected float32"),
+        ({"a": ["float32", 3]}, "field 'a' has shape [3], expected [2]"),
+    ],
+)
+def test_schema_consistent_names_the_record_and_field_in_any_order(scripted, arrays, message):
+    write_scripts(scripted, one={}, two={"reverse": True})
+    scripted.build()
+    write_scripts(scripted, odd={"arrays": arrays})
+    assert f"odd:0: {message}" in scripted.blocked("schema_consistent")
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("harm", [flip, lambda path: path.unlink(), lambda path: path.write_bytes(b"PAR1")])
+def test_shards_intact_blocks_damage_and_the_next_build_mends_it(songs, harm):
+    version, expected = songs.build().version, songs.everything()
+    shard = max(songs.store.glob("shards/*.parquet"), key=lambda path: path.stat().st_size)
+    harm(shard)
+    result = songs.attempt("cache_index")
+    assert result.blocked_by == ["shards_intact"]
+    assert shard.name in result.checks["shards_intact"].message
+    assert songs.build().version == version
+    assert_same(songs.everything(), expected)
+
+
+def test_failure_count_blocks_with_reasons_and_follows_its_settings(songs):
+    songs.build()
+    (songs.source / "set 3/Easy.osu").write_text("<html>")
+    message = songs.blocked("failure_count")
+    assert "1 of 12 records failed" in message
+    assert "set 3/Easy.osu: not a chart" in message
+    assert "allows 0." in songs.configure(checks={"max_failed_fraction": 1, "max_failed": 0}).blocked("failure_count")
+    assert songs.configure(checks={"max_failed_fraction": 0.1}).build().checks["failure_count"].passed
+    assert not songs.configure(checks={"failure_count": "warn"}).build().checks["failure_count"].passed
+    assert "failure_count" not in songs.configure(checks={"failure_count": "off"}).build().checks
+
+
+def test_failure_count_sees_one_bad_unit_among_good_ones(scripted):
+    write_scripts(scripted, good={"records": 2000}, bad={"records": 90, "failed": 10})
+    assert "10 of 100 records of bad failed" in scripted.blocked("failure_count")
+
+
+def test_failure_count_holds_for_samples_too(scripted):
+    write_scripts(scripted, good={"records": 10}, bad={"failed_samples": 2})
+    assert "2 of 13 samples failed" in scripted.blocked("failure_count")
+
+
+def test_an_error_that_may_pass_is_not_remembered(scripted):
+    write_scripts(scripted, good={}, flaky={"needs": str(scripted.root / "mounted")})
+    assert "The next build will try again" in scripted.blocked("failure_count")
+    (scripted.root / "mounted").touch()
+    assert scripted.build().encoded == 1
+
+
+def test_a_broken_record_that_the_filter_rules_out_is_excluded_not_failed(songs):
+    (songs.source / "set 3/Easy.osu").write_text(chart(["64,192"], OverallDifficulty=1))
+    songs.configure(filter=[["overall_difficulty", ">=", 5]]).build()
+    assert songs.ledger()["set 3/Easy.osu"]["status"] == "excluded"
+    (songs.source / "set 3/Easy.osu").write_text("nothing is known of this one")
+    songs.blocked("failure_count")
+
+
+def test_splits_not_empty_explains_a_single_group_and_a_strict_filter(songs):
+    assert "filter: it does not meet notes > 999" in songs.configure(filter=[["notes", ">", 999]]).blocked(
+        "splits_not_empty"
+    )
+    assert "a single group" in songs.configure(filter=[], source="source/set 0").blocked("splits_not_empty")
+
+
+def test_loads_blocks_a_version_that_cannot_be_read(scripted):
+    write_scripts(scripted, one={"shift": 5})
+    assert "outside the array 'b'" in scripted.blocked("loads")
+    assert not list(scripted.store.glob("versions/*"))
+
+
+def test_split_balance_warns_by_samples_not_groups(space):
+    for seed, events in enumerate((33, 45)):
+        write_set(space.source / str(seed), seed, {"a.osu": chart(taps(count=events, steps=[125]), Title=seed)})
+    verdict = space.configure(split={"val": 0.5}).build().checks["split_balance"]
+    assert not verdict.passed
+    assert "7.1%" in verdict.message
+    space.configure(checks={"split_balance": "block"}).blocked("split_balance")
+
+
+def test_stable_warns_when_records_change_split(songs):
+    songs.build()
+    assert songs.build().checks["stable"].passed
+    assert "changed split" in songs.configure(split={"val": 0.8}).build().checks["stable"].message
+
+
+def test_manifest_alone_refuses_what_a_blocking_check_stopped(songs):
+    version = songs.build().version
+    (songs.source / "set 3/Easy.osu").write_text("<html>")
+    songs.blocked("failure_count")
+    with pytest.raises(PipelineError, match="fitted is stale"):
+        songs.attempt("manifest")
+    with pytest.raises(PipelineError, match="failure_count does not hold"):
+        songs.attempt("fitted", "manifest")
+    assert songs.latest == version
+
+
+def test_manifest_alone_refuses_tables_from_other_settings(songs):
+    songs.build()
+    with pytest.raises(PipelineError, match="splits is stale"):
+        songs.configure(split={"val": 0.5}).attempt("manifest")
+
+
+def test_publishing_can_be_left_out(songs, monkeypatch):
+    first = songs.build().version
+    monkeypatch.setenv("PIPELINE_PUBLISH", "0")
+    result = songs.configure(filter=[["overall_difficulty", ">", 6]]).build()
+    assert result.checks["loads"].passed
+    assert songs.latest == first != result.version

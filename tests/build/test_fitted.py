@@ -1,0 +1,64 @@
+import json
+
+import pytest
+
+from pipeline import PipelineError
+from tests.support.songs import chart, taps, write_set
+
+
+@pytest.fixture
+def space(space):
+    for seed, (name, steps) in enumerate({"train": (125, 250), "val": (125, 62.5)}.items()):
+        write_set(space.source / name, seed, {"a.osu": chart(taps(steps=steps), Title=name)})
+        (space.root / f"{name}.csv").write_text(f"sample_id\n{name}/a.osu")
+    return space.configure(split={"method": "files", "train_path": "train.csv", "val_path": "val.csv"})
+
+
+def add_a_smaller_delta(space):
+    (space.source / "train/a.osu").write_text(chart(taps(steps=(31.25, 125, 250)), Title="train"))
+
+
+def test_values_that_only_val_has_are_unknown(space):
+    space.build()
+    assert space.manifest.vocab("delta_tick") == ["<PAD>", "<UNK>", 0, 12, 24]
+    assert set(space.read("val")["delta_tick"]) == {1, 3}
+    assert 1 not in space.read("train")["past_delta_id"]
+
+
+def test_stable_warns_of_renumbered_ids_and_names_the_fix(space):
+    first = space.build().version
+    add_a_smaller_delta(space)
+    verdict = space.build().checks["stable"]
+    assert not verdict.passed
+    assert f"id 3 was 12 and is 3. `fitted_from: {first}`" in verdict.message
+
+
+def test_a_frozen_file_keeps_ids_without_the_store(space):
+    space.build()
+    assert space.pipeline("freeze", "data", space.root / "ids.json").exit_code == 0
+    assert json.loads((space.root / "ids.json").read_text())["vocabularies"]["delta_tick"][2:] == [0, 12, 24]
+    space.store.rename(space.root / "old store")
+    add_a_smaller_delta(space)
+    space.configure(fitted_from="ids.json").build()
+    assert space.manifest.vocab("delta_tick")[2:] == [0, 12, 24]
+    assert 1 in space.read("train")["past_delta_id"]
+
+
+def test_freeze_replaces_other_ids_only_when_forced(space):
+    file = space.root / "ids.json"
+    space.build()
+    space.pipeline("freeze", "data", file)
+    before = file.read_text()
+    add_a_smaller_delta(space)
+    space.build()
+    assert (space.pipeline("freeze", "data", file).exit_code, file.read_text()) == (2, before)
+    assert space.pipeline("freeze", "data", file, "--force").exit_code == 0
+    assert file.read_text() != before
+
+
+@pytest.mark.parametrize(
+    ("written", "message"), [("0" * 16, "no dataset|no version|no published"), ("train.csv", "not a file from")]
+)
+def test_a_bad_fitted_from_is_named(space, written, message):
+    with pytest.raises(PipelineError, match=f"datasets.data.fitted_from: .*({message})"):
+        space.configure(fitted_from=written).build()

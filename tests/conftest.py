@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.songs import write_library
+from tests.support.workspace import Workspace
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    for name in ("PIPELINE_CONFIG", "PIPELINE_PUBLISH", "DAGSTER_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not os.environ.get("PIPELINE_CORPUS"):
+        pytest.skip("PIPELINE_CORPUS does not name a folder of real files")
+    return Path(os.environ["PIPELINE_CORPUS"])
+
+
+@pytest.fixture
+def space(tmp_path):
+    """An empty project for 4K charts."""
+    return Workspace(tmp_path, recipe="beatmaps", options={"keys": 4})
+
+
+@pytest.fixture
+def songs(space):
+    """That project with six sets of two charts, not yet built."""
+    write_library(space.source, 6)
+    return space.configure(split={"val": 0.3})

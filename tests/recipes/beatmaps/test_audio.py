@@ -1,0 +1,53 @@
+import librosa
+import numpy as np
+import pytest
+import soundfile
+
+from pipeline.recipes.beatmaps.audio import analyse
+from pipeline.recipes.beatmaps.options import BeatmapOptions
+from tests.support.songs import sound
+
+
+def assert_matches_librosa(path, **settings):
+    options = BeatmapOptions(**settings)
+    wave, rate = librosa.load(path, sr=options.sample_rate)
+    names = {"n_fft", "hop_length", "n_mels", "fmin", "fmax"}
+    power = librosa.feature.melspectrogram(y=wave, sr=rate, **options.model_dump(include=names))
+    song = analyse(str(path), path.name, options)
+    np.testing.assert_allclose(song.decibels, librosa.power_to_db(power, ref=np.max), atol=0.02, rtol=0)
+    assert song.seconds == len(wave) / rate
+
+
+@pytest.mark.parametrize(("ending", "rate"), [("wav", 22050), ("flac", 48000), ("ogg", 44100), ("mp3", 44100)])
+def test_the_mel_of_each_format_matches_librosa(tmp_path, ending, rate):
+    path = tmp_path / f"audio.{ending}"
+    soundfile.write(path, np.stack([sound(1, 4, rate), sound(2, 4, rate) / 3], axis=1), rate)
+    assert_matches_librosa(path)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"sample_rate": 16000, "n_fft": 401, "hop_length": 160, "n_mels": 40, "fmin": 0, "fmax": 7600},
+        {"n_fft": 256, "hop_length": 1000, "n_mels": 8},
+    ],
+)
+def test_the_mel_matches_librosa_under_other_options(tmp_path, settings):
+    soundfile.write(tmp_path / "audio.wav", sound(seconds=7), 22050)
+    assert_matches_librosa(tmp_path / "audio.wav", **settings)
+
+
+def test_the_mel_of_real_songs_matches_librosa(corpus):
+    songs = sorted(path for path in (corpus / "beatmaps/songs").glob("*/*") if path.suffix != ".osu")
+    assert len(songs) == 5
+    for path in songs:
+        assert_matches_librosa(path)
+
+
+@pytest.mark.parametrize("ending", ["wav", "flac", "ogg", "mp3"])
+def test_a_click_lands_on_its_frame_in_every_format(tmp_path, ending):
+    wave = np.zeros(3 * 44100)
+    wave[60 * 1024 : 60 * 1024 + 20] = 0.9
+    soundfile.write(tmp_path / f"click.{ending}", wave, 44100)
+    song = analyse(str(tmp_path / f"click.{ending}"), "click", BeatmapOptions())
+    assert song.decibels.sum(axis=0).argmax() == 60

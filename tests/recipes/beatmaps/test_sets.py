@@ -1,0 +1,122 @@
+"""What real Songs folders hold."""
+
+import shutil
+import zipfile
+from collections import Counter
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.support.songs import chart, sound, taps, write_archive, write_set
+from tests.support.workspace import Workspace, assert_same
+
+
+@pytest.fixture
+def lenient(space):
+    return space.configure(split={"val": 0}, checks={"failure_count": "warn", "splits_not_empty": "warn"})
+
+
+def outcomes(space):
+    space.build()
+    return {name: f"{row['status']}: {row['reason']}" for name, row in space.ledger().items()}
+
+
+def test_an_archive_gives_the_same_batches_as_its_folder(lenient):
+    folder = write_set(lenient.source / "deep/er/set")
+    lenient.build()
+    expected = lenient.read()
+    write_archive(folder.with_suffix(".osz"), folder)
+    shutil.rmtree(folder)
+    assert list(outcomes(lenient)) == ["deep/er/set.osz/Easy.osu", "deep/er/set.osz/Hard.osu"]
+    assert_same(lenient.read(), expected)
+
+
+CHARTS = {
+    "kept: None": chart(AudioFilename="AUDIO.Wav"),
+    "kept: ": chart(AudioFilename=".\\audio.wav"),
+    "excluded: other mode: osu!taiko": chart(Mode=1),
+    "excluded: other key count: 7K": chart(keys=7, AudioFilename="gone.mp3"),
+    "excluded: virtual audio": chart(AudioFilename="virtual"),
+    "excluded: too short: 0 events": chart([]),
+    "excluded: too short: 32 events": chart(taps(count=32)),
+    "failed: audio missing: 'gone.mp3'": chart(AudioFilename="gone.mp3"),
+    "failed: audio outside the set": chart(AudioFilename="../other/audio.wav"),
+    "failed: notes past the audio's end": chart(taps(count=80)),
+    "failed: cut off": chart().partition("[Timing")[0],
+    "failed: not a chart": "<html>Too many requests</html>",
+}
+
+
+def test_each_chart_of_a_set_gets_its_own_verdict(lenient):
+    write_set(lenient.source / "set", charts={f"{at:02}.osu": text for at, text in enumerate(CHARTS.values())})
+    write_set(lenient.source / "other", charts={})
+    for actual, expected in zip(outcomes(lenient).values(), CHARTS, strict=True):
+        assert actual.startswith(expected)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "expected"),
+    [
+        (lambda path: path.write_bytes(b"<html>"), "failed: audio can't be decoded: 'audio.wav'"),
+        (lambda path: path.write_bytes(path.read_bytes()[:100_000]), "failed: notes past the audio's end"),
+        (lambda path: soundfile.write(path, np.zeros(200_000), 22050), "excluded: silent audio"),
+    ],
+)
+def test_a_bad_song_gives_a_row_to_each_of_its_charts(lenient, spoil, expected):
+    spoil(write_set(lenient.source / "set") / "audio.wav")
+    assert [text[: len(expected)] for text in outcomes(lenient).values()] == [expected] * 2
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(("kind", "junk"), [("OGG", b""), ("WAV", b""), ("MP3", b"\0junk" * 50)])
+def test_audio_named_mp3_is_read_whatever_it_holds(lenient, packed, kind, junk):
+    folder = write_set(lenient.root / "set", charts={"a.osu": chart(AudioFilename="music\\a.mp3")})
+    (folder / "music").mkdir()
+    soundfile.write(folder / "music/a.mp3", sound(), 22050, format=kind)
+    (folder / "music/a.mp3").write_bytes(junk + (folder / "music/a.mp3").read_bytes())
+    if packed:
+        write_archive(lenient.source / "set.osz", folder)
+    else:
+        folder.rename(lenient.source / "set")
+    assert list(outcomes(lenient).values()) == ["kept: None"]
+
+
+def test_litter_is_no_record_and_a_damaged_archive_is_one(lenient):
+    folder = write_set(lenient.source / "set", charts={"a.osu": chart(), "._a.osu": "\0\5"})
+    write_set(lenient.source / "__MACOSX/set", charts={"a.osu": "\0\5"})
+    write_archive(lenient.source / "whole.osz", folder)
+    (lenient.source / "cut.osz").write_bytes((lenient.source / "whole.osz").read_bytes()[:5000])
+    with zipfile.ZipFile(lenient.source / "empty.osz", "w") as archive:
+        archive.writestr("readme.txt", "")
+    assert {name: text.split(": ")[1] for name, text in outcomes(lenient).items()} == {
+        "cut.osz": "damaged archive",
+        "empty.osz": "no charts",
+        "set/a.osu": "None",
+        "whole.osz/a.osu": "None",
+    }
+
+
+def test_related_charts_are_joined_through_any_key(lenient):
+    sets = {
+        "a": (1, {"Title": "Blue  Zenith", "Artist": "xi"}),
+        "a in another case": (2, {"Title": "blue zenith", "Artist": "XI", "BeatmapSetID": 7}),
+        "a by its set id": (3, {"Title": "Blue Zenith 1.2x", "BeatmapSetID": 7}),
+        "a by its audio": (3, {"Title": "Untitled"}),
+        "b": (4, {"Title": "", "BeatmapSetID": 0}),
+        "c": (5, {"Title": "", "BeatmapSetID": 0}),
+    }
+    for name, (seed, settings) in sets.items():
+        write_set(lenient.source / name, seed, {"x.osu": chart(**settings)})
+    write_set(lenient.source / "c", 6, {"y.osu": chart(Title="Edit", AudioFilename="fast.wav")}, audio="fast.wav")
+    lenient.build()
+    groups = {(name[0], row["group"]) for name, row in lenient.ledger().items()}
+    assert len(groups) == len({group for _, group in groups}) == 3
+
+
+def test_real_archives_and_other_modes_are_all_accounted_for(corpus, tmp_path):
+    source = [corpus / "beatmaps/archives", corpus / "beatmaps/other-modes"]
+    space = Workspace(tmp_path, recipe="beatmaps", source=source)
+    space.blocked("splits_not_empty")
+    kinds = Counter(row["reason"].partition(":")[0] for row in space.ledger().values())
+    assert kinds == {"other mode": 12, "virtual audio": 3, "cut off": 2}

@@ -1,0 +1,36 @@
+"""A recipe whose files say what it should do."""
+
+import json
+import os
+
+import numpy as np
+
+from pipeline.recipes.protocol import Chunk, Recipe, Record, Unit
+from pipeline.store.fields import Field, Span
+
+
+class Scripted(Recipe):
+    def units(self, source):
+        return [Unit(file.name, {"script": file}, prefix=file.name + ":") for file in source.files]
+
+    def fields(self):
+        return {"a": Field("a", "float32", (2,)), "b": Field("b", "int64", target=True, span=Span("start"))}
+
+    def encode(self, unit):
+        script = json.loads(unit.files["script"].read_bytes())
+        if "needs" in script:
+            os.stat(script["needs"])
+        size, failed = script.get("records", 1), script.get("failed", 0)
+        arrays = {"a": np.ones((size, 2), "float32"), "b": np.arange(size), "start": np.arange(size)}
+        arrays["start"] += script.get("shift", 0)
+        for name, layout in script.get("arrays", {}).items():
+            arrays[name] = layout and np.zeros((size, *layout[1:]), layout[0])
+        records = [Record(str(at), 1, failed_samples=script.get("failed_samples", 0)) for at in range(size)]
+        records += [Record(f"bad {at}", 0, "failed", "scripted: as told") for at in range(failed)]
+        order = sorted(arrays, reverse=script.get("reverse", False))
+        yield Chunk(records, {name: arrays[name] for name in order if arrays[name] is not None})
+
+
+def write_scripts(space, **scripts):
+    for name, script in scripts.items():
+        (space.source / name).write_text(json.dumps(script))
