@@ -134,6 +134,7 @@ def test_mistakes_are_named(built):
 def test_reading_imports_nothing_that_only_building_needs(built):
     program = (
         "import sys, pipeline; bundle = pipeline.load_bundle('store/data'); list(bundle.train_loader);"
-        "bundle.manifest.records(); print(sorted({'dagster', 'pandas', 'pydantic', 'scipy', 'yaml'} & set(sys.modules)))"
+        "bundle.manifest.records();"
+        "print(sorted({'dagster', 'pandas', 'pydantic', 'scipy', 'yaml'} & set(sys.modules)))"
     )
     assert built.python("-c", program).stdout == "[]\n"
