@@ -7,3 +7,15 @@ datasets:
     options: {keys: 7}
     split: {val: 0.1, seed: 42}
     loader: {batch_size: 64}
+  customers:
+    recipe: table
+    source: builtin:demo
+    options: {label: churned}
+  shapes:
+    recipe: captions
+    source: builtin:demo
+    options: {size: 32, max_length: 8}
+  stories:
+    recipe: text
+    source: builtin:demo
+    options: {tokenizer: bytes, seq_len: 128}

@@ -9,6 +9,21 @@ if TYPE_CHECKING:
     from pipeline.loading.bundle import load_bundle as load_bundle
     from pipeline.loading.manifest import Manifest as Manifest
     from pipeline.loading.manifest import open_manifest as open_manifest
+    from pipeline.recipes.options import Options as Options
+    from pipeline.recipes.protocol import Chunk as Chunk
+    from pipeline.recipes.protocol import Excluded as Excluded
+    from pipeline.recipes.protocol import Failed as Failed
+    from pipeline.recipes.protocol import Recipe as Recipe
+    from pipeline.recipes.protocol import Record as Record
+    from pipeline.recipes.protocol import Unit as Unit
+    from pipeline.recipes.source import File as File
+    from pipeline.recipes.source import Source as Source
+    from pipeline.store.fields import Affine as Affine
+    from pipeline.store.fields import Field as Field
+    from pipeline.store.fields import Lookup as Lookup
+    from pipeline.store.fields import Pack as Pack
+    from pipeline.store.fields import Scale as Scale
+    from pipeline.store.fields import Span as Span
 
 # Names resolve on first use, so that building never imports torch and reading never imports Dagster.
 _HOMES = {
@@ -17,6 +32,10 @@ _HOMES = {
     "PipelineError": "pipeline.errors",
     "load_bundle": "pipeline.loading.bundle",
     "open_manifest": "pipeline.loading.manifest",
+    "Options": "pipeline.recipes.options",
+    **dict.fromkeys(("Chunk", "Excluded", "Failed", "Recipe", "Record", "Unit"), "pipeline.recipes.protocol"),
+    **dict.fromkeys(("File", "Source"), "pipeline.recipes.source"),
+    **dict.fromkeys(("Affine", "Field", "Lookup", "Pack", "Scale", "Span"), "pipeline.store.fields"),
 }
 __all__ = list(_HOMES)
 

@@ -1,12 +1,24 @@
 """Users' bytes as text."""
 
-from bs4.dammit import UnicodeDammit
+import codecs
+import io
+import json
+from typing import Any
 
-# A BOM decides, and else the first of these that fits. Detectors that weigh the text instead take
-# UTF-8 with few accents for Windows-1252. Latin-1 fits any bytes, so there is always an answer.
-_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
+
+def _as_windows(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+# Byte by byte, so that one stray accent changes nothing around it. Detectors choose for the whole
+# file, and even take UTF-8 with few accents for Windows-1252.
+codecs.register_error("shardwright", _as_windows)
+
+
+def as_text(stream: Any) -> io.TextIOWrapper:
+    """Reads a buffered stream of UTF-8, UTF-16 or Windows-1252, with every line ending as a line feed."""
+    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), "shardwright")
 
 
 def decode(data: bytes) -> str:
-    """Reads UTF-8 (with or without a BOM), UTF-16 and Windows-1252."""
-    return str(UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup) if data else ""
+    return as_text(io.BufferedReader(io.BytesIO(data))).read()

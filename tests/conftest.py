@@ -32,3 +32,9 @@ def songs(space):
     """That project with six sets of two charts, not yet built."""
     write_library(space.source, 6)
     return space.configure(split={"val": 0.3})
+
+
+@pytest.fixture
+def table(tmp_path):
+    """An empty project for tables with a `label` column, all of which is train."""
+    return Workspace(tmp_path, recipe="table", options={"label": "label"}, split={"val": 0})

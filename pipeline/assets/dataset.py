@@ -11,7 +11,7 @@ from pipeline.build.context import Build
 from pipeline.build.step import Outcome, Step
 from pipeline.build.steps import STEPS
 from pipeline.config.load import Project
-from pipeline.errors import PipelineError, printable
+from pipeline.errors import ConfigError, PipelineError, printable
 
 Listener = Callable[[str, str], None]
 """Is told a dataset's name and a line of its progress."""
@@ -58,7 +58,8 @@ def _asset(project: Project, name: str, step: Step, listener: Listener | None) -
         try:
             outcome = step.run(Build(project, name, say))
         except PipelineError as error:
-            raise dg.Failure(printable(str(error)), allow_retries=False) from None
+            cause = {"bad_config": isinstance(error, ConfigError)}
+            raise dg.Failure(printable(str(error)), metadata=cause, allow_retries=False) from None
         if outcome.version is not None:
             context.log.info(_headline(outcome))
             version = dg.DataVersion(outcome.version)
@@ -77,12 +78,15 @@ def _asset(project: Project, name: str, step: Step, listener: Listener | None) -
 
 def _headline(outcome: Outcome) -> str:
     facts = {"rows": outcome.rows, **outcome.facts}
-    return ", ".join(f"{name}: {value}" for name, value in facts.items() if isinstance(value, int | str))
+    return ", ".join(
+        f"{name}: {value}" for name, value in facts.items() if isinstance(value, int | str) and name[0] != "_"
+    )
 
 
 def _metadata(outcome: Outcome) -> dict[str, Any]:
     facts = {
         name: dg.MetadataValue.json(value) if isinstance(value, dict | list) else value
         for name, value in outcome.facts.items()
+        if not name.startswith("_")
     }
     return {"dagster/row_count": outcome.rows, "path": dg.MetadataValue.path(outcome.path), **facts}

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from pipeline.assets.dataset import Listener, dataset_assets, group_name
-from pipeline.build.step import Facts
+from pipeline.build.stamps import Facts
 from pipeline.config.load import Project
 
 
@@ -26,6 +26,7 @@ class Report:
     """Of each asset that was materialized."""
     checks: list[CheckReport] = field(default_factory=list)
     error: str | None = None
+    bad_config: bool = False
 
     @property
     def succeeded(self) -> bool:
@@ -51,6 +52,9 @@ def materialize(project: Project, names: Sequence[str], listener: Listener) -> l
         report, failure = by_group[str(event.step_key).rpartition("__")[0]], event.step_failure_data
         if failure.user_failure_data:
             report.error = failure.user_failure_data.description
+            report.bad_config = bool(failure.user_failure_data.metadata["bad_config"].value)
+        elif failure.error and failure.error.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt"):
+            raise KeyboardInterrupt
         elif not any(check.blocking and not check.passed for check in report.checks):
             report.error = failure.error_display_string
     return list(reports.values())

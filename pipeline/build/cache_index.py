@@ -8,67 +8,88 @@ import pyarrow.compute as pc
 
 from pipeline.build import shards
 from pipeline.build.context import Build
+from pipeline.build.duplicates import settle_duplicates
 from pipeline.build.integrity import damaged
-from pipeline.build.records import KEY, METADATA, hash_keys, records_table
-from pipeline.build.runs import expand, offsets
+from pipeline.build.records import COLUMNS, COUNTS, key_columns
 from pipeline.build.step import Check, Outcome, Output, TableStep, Verdict
 from pipeline.errors import StoreError, count, listing
-from pipeline.recipes.protocol import Record
-from pipeline.store.chunks import distinct_files, stored_files
-from pipeline.store.fields import Layout, layouts
+from pipeline.recipes.verdicts import Verdicts
+from pipeline.store.chunks import stored_files
+from pipeline.store.fields import Layout, layouts, packing
+from pipeline.store.hashing import hash_keys
 from pipeline.store.packer import Row
-from pipeline.store.tables import distinct, numbers, read_table
+from pipeline.store.records import KEY, read_records
+from pipeline.store.runs import Whole, expand, offsets
+from pipeline.store.tables import as_arrow, coded, distinct, numbers
+
+_MOST_CELLS = 1_000_000  # Of metadata that is copied here for people to see. The pipeline reads it on demand.
 
 
-def _stored_records(build: Build, units: pa.Table, chunks: pa.Table) -> Iterator[pa.Table]:
-    """The records of each unit, with their places. Units that have one key share their chunks."""
+def _places(units: pa.Table, chunks: pa.Table) -> tuple[Whole, Whole, Whole]:
+    """The unit, chunk and position of each record. Units that have one key share their chunks."""
     keys, key_of_chunk = distinct(chunks["key"])
     key_of_unit = numbers(pc.index_in(units["key"], keys))
     per_key = np.bincount(key_of_chunk, minlength=len(keys))
     chunk = expand(offsets(per_key)[key_of_unit], per_key[key_of_unit])
     unit = np.repeat(np.arange(len(units)), per_key[key_of_unit])
-    files, file_of_chunk = distinct_files(chunks["record_file"])
-    sizes, firsts = numbers(chunks["records"]), numbers(chunks["first_record"].fill_null(0))
-    for number, file in enumerate(files):
-        here = np.flatnonzero(file_of_chunk[chunk] == number)
-        counts = sizes[chunk[here]]
-        records = read_table(build.folder.path(file)).take(expand(firsts[chunk[here]], counts))
-        before = offsets(numbers(records["samples"]))
-        first_sample = before - before[np.repeat(offsets(counts), counts)]
-        places = [np.repeat(unit[here], counts), np.repeat(chunk[here], counts), first_sample]
-        yield _placed(records, *places)
-    failed = np.flatnonzero(file_of_chunk[chunk] < 0)
-    ids = [names or [""] for names in units["ids"].take(unit[failed]).to_pylist()]
-    errors = chunks["error"].take(chunk[failed]).to_pylist()
-    rows = [Record(name, 0, "failed", error) for names, error in zip(ids, errors, strict=True) for name in names]
-    failed = np.repeat(failed, [len(names) for names in ids]) if ids else failed
-    yield _placed(records_table(build.recipe, rows), unit[failed], chunk[failed], np.zeros_like(failed))
-
-
-def _placed(records: pa.Table, *places: object) -> pa.Table:
-    for name, values in zip(("unit", "chunk", "first_sample"), places, strict=True):
-        records = records.append_column(name, pa.array(values, pa.int64()))
-    return records
+    known_ids = np.maximum(numbers(pc.list_value_length(units["ids"])), 1)
+    sizes = np.where(numbers(chunks["error"].is_valid())[chunk], known_ids[unit], numbers(chunks["records"])[chunk])
+    return np.repeat(unit, sizes), np.repeat(chunk, sizes), expand(np.zeros_like(sizes), sizes)
 
 
 def _compute(build: Build) -> Output:
-    units, chunks = build.table("catalog", "unit", "key", "prefix", "ids"), build.table("shards")
-    records = pa.concat_tables(_stored_records(build, units, chunks))
-    unit, names = records["unit"], units["unit"]
-    joined = pc.binary_join_element_wise(units["prefix"].take(unit), records["id"], "")
+    recipe, chunks = build.recipe, build.table("shards")
+    units = build.table("catalog", "unit", "key", "prefix", "ids", "bulk").combine_chunks()
+    unit, chunk, position = _places(units, chunks)
+    schema = pa.schema([*COLUMNS, *(pa.field(name, pa.uint64()) for name in key_columns(recipe))])
+    records = read_records(build.folder, chunks, chunk, position, schema.names).cast(schema)
+    verdicts, ids = Verdicts.of(records["status"], records["reason"]), records["id"]
+    if (lost := numbers(ids.is_null())).any():  # The records of units that failed as a whole.
+        verdicts.reject(lost, "failed", chunks["error"].take(chunk[lost]).to_pylist())
+        known = zip(units["ids"].take(unit[lost]).to_pylist(), position[lost], strict=True)
+        ids = pc.replace_with_mask(ids, lost, pa.array([names[at] if names else "" for names, at in known]))
+    names = coded(unit, units["unit"].combine_chunks())
+    whole = numbers(pc.equal(ids, ""))
+    ids = pc.binary_join_element_wise(units["prefix"].take(unit), ids, "")
+    if whole.any():
+        ids = pc.if_else(whole, names.dictionary_decode(), ids)
+    unreadable = np.flatnonzero(whole & verdicts.are("failed") & numbers(units["bulk"])[unit])
+    counts = {name: numbers(records[name].fill_null(0)) for name in ("samples", *COUNTS)}
+    before = offsets(counts["samples"].astype(np.int64))
+    first_row = (before - before[np.arange(len(before)) - position]).astype(np.int32)
+    ids = settle_duplicates(recipe.duplicates, ids, names, verdicts)
+    rows = counts["samples"] * verdicts.are("kept")
+    sequences = packing(build.fields)
+    counts["samples"] = -(-rows // sequences[1]) if sequences else rows
+    shard_paths = pc.struct_field(chunks["shard"], "path").combine_chunks().dictionary_encode()
     columns = {
-        "sample_id": pc.if_else(pc.equal(records["id"], ""), names.take(unit), joined),
-        "unit": names.take(unit),
-        "shard_path": pc.struct_field(chunks["shard"], "path").take(records["chunk"]),
-        "valid": pc.equal(records["status"], "kept"),
-        "error": records["reason"],
+        "sample_id": ids,
+        "unit": names,
+        "shard_path": shard_paths.take(chunk),
+        "valid": verdicts.are("kept"),
+        "error": verdicts.reason,
+        "status": verdicts.status,
+        **counts,
+        "sample_reason": records["sample_reason"],
+        "chunk": chunk.astype(np.int32),
+        "position": position.astype(np.int32),
+        "first_row": first_row,
+        "rows": rows,
+        **{name: records[name] for name in key_columns(recipe)},
     }
-    for name in records.drop_columns(["id", "unit", "reason"]).column_names:
-        columns[name.removeprefix(METADATA)] = records[name]
-    if build.recipe.unit_is_group:
-        columns[KEY + "unit"] = hash_keys("unit", names.to_pylist()).take(unit)
-    index = pa.table(columns).sort_by("sample_id")
-    return Output(index, {"records": len(index), "samples": int(numbers(index["samples"]).sum())})
+    if recipe.unit_is_group:
+        columns[KEY + "unit"] = hash_keys("unit", units["unit"]).take(unit)
+    if len(ids) * len(build.metadata) <= _MOST_CELLS:
+        for name, values in build.read_metadata(build.metadata.names, as_arrow(chunk), as_arrow(position)).items():
+            columns[f"metadata.{name}" if name in columns or name.startswith(KEY) else name] = values
+    index = pa.table(columns)
+    facts = {
+        "records": len(index),
+        "samples": int(counts["samples"].sum()),
+        "_keys": key_columns(recipe) + [KEY + "unit"] * recipe.unit_is_group,
+        "_unreadable": ids.take(unreadable).to_pylist(),
+    }
+    return Output(index if recipe.keeps_order else index.sort_by("sample_id"), facts)
 
 
 class _Step(TableStep):

@@ -2,125 +2,130 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
 
 from pipeline.build.context import Build
-from pipeline.build.fingerprints import Fingerprint, fingerprint_all
-from pipeline.build.step import Check, Output, TableStep, Verdict, facts_of
+from pipeline.build.entries import CATALOG, file_rows, reason_for
+from pipeline.build.fingerprints import fingerprint_all
+from pipeline.build.probing import probe_all
+from pipeline.build.step import Check, Output, TableStep, Verdict
 from pipeline.config.models import DEMO
 from pipeline.demo import demo_source
-from pipeline.errors import count, listing
-from pipeline.recipes.protocol import Unit
-from pipeline.recipes.source import File, Source
+from pipeline.errors import BuildError, ConfigError, count, listing
+from pipeline.recipes.protocol import Recipe, Unit
+from pipeline.recipes.source import Source
 from pipeline.store.atomic import write_json
 from pipeline.store.digests import digest
 from pipeline.store.fields import fields_to_json
+from pipeline.store.packer import Row
 
-_FILE = pa.struct(
-    [
-        ("role", pa.string()),  # the name within the unit
-        ("name", pa.string()),
-        ("path", pa.binary()),
-        ("size", pa.int64()),
-        ("stamp", pa.string()),
-        ("sha256", pa.string()),
+
+def _recipe_identity(build: Build) -> str:
+    recipe = build.found
+    options = build.config.options.model_dump(mode="json", exclude=set(recipe.kind.unkeyed))
+    return digest(build.config.recipe, recipe.kind.revision, recipe.code, options)
+
+
+def _sources(build: Build) -> dict[str, Source]:
+    config, base = build.config, build.project.path.parent
+    if config.patterns == [DEMO]:
+        return {"": Source([str(demo_source(config.recipe, config.options, build.folder.work))], base)}
+    store = build.project.config.store
+    return {split: Source(patterns, base, store, config.patterns) for split, patterns in config.source.items()}
+
+
+@contextmanager
+def _calling_the_recipe(build: Build) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"datasets.{build.name}.{error}") from error
+    except Exception as error:
+        raise BuildError(f"The recipe {build.config.recipe} failed: {reason_for(error, build.found.files)}") from error
+
+
+def survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], list[str]]:
+    """A row for each unit, whose key is so far that of its content. Also the patterns that match nothing."""
+    sources = _sources(build)
+    with _calling_the_recipe(build):
+        units = [(split, unit) for split, source in sources.items() for unit in recipe.units(source)]
+        data = [json.dumps(unit.data) for _, unit in units]
+    for name, times in Counter(unit.name for _, unit in units).most_common(1):
+        if times > 1:
+            splits = " and ".join(split or "the source" for split, unit in units if unit.name == name)
+            raise ConfigError(f"datasets.{build.name}.source: {name} is in both {splits}.")
+    paths = (file.path for _, unit in units for file in unit.files.values())
+    found, identity = fingerprint_all(paths, build.folder.work / "hashes.parquet", build.say), _recipe_identity(build)
+    rows = [
+        {
+            **_row(split, unit),
+            "key": digest(identity, {role: found[file.path].sha256 for role, file in unit.files.items()}, unit.data),
+            "bytes": sum(found[file.path].size for file in unit.files.values()),
+            "files": list(file_rows(unit, found)),
+            "data": text,
+        }
+        for (split, unit), text in zip(units, data, strict=True)
     ]
-)
-_SCHEMA = pa.schema(
-    [
-        ("unit", pa.string()),
-        ("key", pa.string()),
-        ("bytes", pa.int64()),
-        ("prefix", pa.string()),
-        ("files", pa.list_(_FILE)),
-        ("data", pa.string()),
-        ("ids", pa.list_(pa.string())),
-        ("error", pa.string()),
-    ]
-)
+    for split, source in sources.items():
+        for name, cause in source.unreadable.items():
+            error = f"can't be read: this folder can't be listed ({cause})"
+            rows.append({**_row(split, Unit(name or ".", {}, bulk=True)), "key": digest(error), "error": error})
+    return sorted(rows, key=lambda row: row["unit"]), [each for source in sources.values() for each in source.missing]
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A unit, and its files as the catalog found them."""
-
-    key: str
-    unit: Unit
-    seen: dict[str, Fingerprint]
-
-    @property
-    def size(self) -> int:
-        return sum(each.size for each in self.seen.values())
-
-
-def entries(rows: pa.Table) -> Iterator[Entry]:
-    for row in rows.to_pylist():
-        files = {f["role"]: File(f["name"], os.fsdecode(f["path"]), f["sha256"]) for f in row["files"]}
-        seen = {os.fsdecode(f["path"]): Fingerprint(f["size"], f["stamp"], f["sha256"]) for f in row["files"]}
-        yield Entry(row["key"], Unit(row["unit"], files, row["prefix"], json.loads(row["data"]), row["ids"]), seen)
-
-
-def _encoding(build: Build) -> str:
-    options = build.config.options.model_dump(mode="json")
-    return digest(build.config.recipe, build.recipe.revision, options, fields_to_json(build.fields))
-
-
-def _open_source(build: Build) -> Source:
-    patterns = build.config.source
-    if patterns == (DEMO,):
-        patterns = (str(demo_source(build.config.recipe, build.config.options, build.folder.work)),)
-    return Source(patterns, build.project.path.parent, ignore=build.project.config.store)
+def _row(split: str, unit: Unit) -> Row:
+    known = {"unit": unit.name, "split": split or None, "prefix": unit.prefix, "ids": unit.ids, "bulk": unit.bulk}
+    return {**known, "bytes": 0, "files": []}
 
 
 def _compute(build: Build) -> Output:
-    source, encoding = _open_source(build), _encoding(build)
-    units = list(build.recipe.units(source))
-    paths = (file.path for unit in units for file in unit.files.values())
-    found = fingerprint_all(paths, build.folder.work / "hashes.parquet", build.say)
-    rows: list[dict[str, Any]] = [
-        {
-            "unit": unit.name,
-            "key": digest(encoding, {r: found[f.path].sha256 for r, f in unit.files.items()}, unit.data),
-            "bytes": sum(found[file.path].size for file in unit.files.values()),
-            "prefix": unit.prefix,
-            "files": [(r, f.name, os.fsencode(f.path), *found[f.path]) for r, f in unit.files.items()],
-            "data": json.dumps(unit.data),
-            "ids": unit.ids,
-        }
-        for unit in units
-    ]
-    for name, cause in source.unreadable.items():
-        error = f"can't be read: this folder can't be listed ({cause})"
-        rows.append({"unit": name or ".", "key": digest(error), "bytes": 0, "prefix": "", "error": error})
-    rows.sort(key=lambda row: row["unit"])
-    facts = {
-        "units": len(units),
-        "files": len(found),
-        "bytes": sum(each.size for each in found.values()),
-        "missing": source.missing,
+    recipe = build.found.kind(build.config.options)
+    rows, missing = survey(build, recipe)
+    answers = probe_all(build, recipe, [row for row in rows if "error" not in row])
+    for row in rows:
+        row.update(answers.get(row["key"], {}))
+    facts: dict[str, Any] = {
+        "units": len(rows),
+        "files": sum(len(row["files"]) for row in rows),
+        "bytes": sum(row["bytes"] for row in rows),
+        "_missing": missing,
+        "_measure": "bytes" if all(row["bulk"] for row in rows) else "units",
     }
-    observed = [source.missing, [(row["unit"], row["prefix"], row["key"]) for row in rows]]
-    return Output(pa.Table.from_pylist(rows, _SCHEMA), facts, observed)
+    if probes := {row["unit"]: json.loads(row["probe"]) for row in rows if "probe" in row}:
+        with _calling_the_recipe(build):
+            schema = json.loads(json.dumps(recipe.merge(probes)))
+            recipe = build.found.kind(build.config.options, schema)
+            encoding = digest(schema, fields_to_json(recipe.fields()))
+            facts.update(_schema=schema, inferred=recipe.describe())
+        for row in rows:
+            row["key"] = digest(encoding, row["key"], "error" in row)
+    observed = [missing, [[row.get(name) for name in ("unit", "prefix", "key", "split", "error")] for row in rows]]
+    return Output(pa.Table.from_pylist(rows, CATALOG), facts, observed)
 
 
-def _source_identity(build: Build) -> str:
-    return digest(build.config.recipe, sorted(map(os.path.normpath, build.config.source)))
+def _source_identities(build: Build) -> list[str]:
+    """As written, which survives a moved project, and resolved, which survives another spelling."""
+    written = sorted(map(os.path.normpath, build.config.patterns))
+    resolved = sorted(os.path.realpath(build.project.path.parent / pattern) for pattern in written)
+    return [digest(build.config.recipe, patterns) for patterns in (written, resolved)]
 
 
 def remember_source(build: Build) -> None:
     """Notes what the source holds, for `source_present` to compare with. No version names its source."""
-    held = {"source": _source_identity(build), "units": facts_of(build, "catalog")["units"]}
+    facts = build.facts("catalog")
+    held = {"source": _source_identities(build), "units": facts["units"], "bytes": facts["bytes"]}
     write_json(build.folder.root / "source.json", held)
 
 
-def _units_before(build: Build) -> int:
+def _held_before(build: Build, measure: str) -> int:
     try:
         held = json.loads((build.folder.root / "source.json").read_bytes())
-        return int(held["units"]) if held["source"] == _source_identity(build) else 0
+        return int(held[measure]) if set(held["source"]) & set(_source_identities(build)) else 0
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return 0
 
@@ -129,22 +134,20 @@ def _units_before(build: Build) -> int:
 def source_present(build: Build) -> Verdict:
     """The source is there, is not empty, and has not shrunk by more than `checks.max_shrink` since the last
     published version."""
-    facts = facts_of(build, "catalog")
-    units, before, limit = facts["units"], _units_before(build), build.config.checks.max_shrink
-    if facts["missing"]:
-        return Verdict(
-            False, f"Nothing is at {listing(facts['missing'])}. Check `source`, and that its drive is there."
-        )
-    if not units:
-        source = listing(build.config.source)
+    facts, limit = build.facts("catalog"), build.config.checks.max_shrink
+    now, before = facts[facts["_measure"]], _held_before(build, facts["_measure"])
+    if missing := facts["_missing"]:
+        return Verdict(False, f"Nothing is at {listing(missing)}. Check `source`, and that its drive is there.")
+    if not facts["units"]:
+        source = listing(build.config.patterns)
         return Verdict(False, f"{source} holds nothing that the {build.config.recipe} recipe reads. Check `source`.")
-    if before and (before - units) / before > limit:
+    if before and (before - now) / before > limit:
         return Verdict(
             False,
-            f"The source holds {count(units, 'unit')}, and held {before:,} at the last published version. "
-            f"If that is meant, build once with `checks.max_shrink: 1` (it is {limit:g}).",
+            f"The source holds {count(now, facts['_measure'][:-1])}, and held {before:,} at the last published "
+            f"version. If that is meant, build once with `checks.max_shrink: 1` (it is {limit:g}).",
         )
-    return Verdict(True, f"{count(units, 'unit')} in {count(facts['files'], 'file')}.")
+    return Verdict(True, f"{count(facts['units'], 'unit')} in {count(facts['files'], 'file')}.")
 
 
 STEP = TableStep(
@@ -153,6 +156,6 @@ STEP = TableStep(
     upstream=None,
     checks=(source_present,),
     compute=_compute,
-    settings=lambda build: [_source_identity(build), _encoding(build)],
+    settings=lambda build: [build.config.source, build.found.code, build.config.recipe, repr(build.config.options)],
     looks_outside=True,
 )

@@ -1,6 +1,6 @@
 """What every step knows of the dataset that it builds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +10,16 @@ from typing import Any
 import pyarrow as pa
 from filelock import FileLock, Timeout
 
+from pipeline.build.stamps import Facts, read_stamp
 from pipeline.config.load import Project
 from pipeline.config.models import DatasetConfig
-from pipeline.errors import BuildError, StoreError
-from pipeline.recipes import recipe_class
-from pipeline.recipes.protocol import Recipe
+from pipeline.errors import BuildError, ConfigError, StoreError
+from pipeline.recipes.protocol import Recipe, metadata_schema
+from pipeline.recipes.registry import Found, find_recipe
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.fields import Field
-from pipeline.store.tables import read_table
+from pipeline.store.records import METADATA, column_named, read_records
+from pipeline.store.tables import numbers, read_table
 from pipeline.store.version import Version
 
 
@@ -37,12 +39,45 @@ class Build:
         return DatasetFolder(self.project.config.store / self.name)
 
     @cached_property
-    def recipe(self) -> Recipe[Any]:
-        return recipe_class(self.config.recipe)(self.config.options)
+    def found(self) -> Found:
+        try:
+            return find_recipe(self.config.recipe, self.project.path.parent)
+        except ValueError as error:
+            raise ConfigError(f"datasets.{self.name}.recipe: {error}") from error
 
-    @cached_property
+    @property
+    def recipe(self) -> Recipe[Any]:
+        """With the schema that `catalog` last found."""
+        return self.found.kind(self.config.options, self.facts("catalog").get("_schema"))
+
+    @property
     def fields(self) -> dict[str, Field]:
-        return self.recipe.fields()
+        """Empty where no unit could be read, and so there is no schema."""
+        return self.recipe.fields() if "_schema" in self.facts("catalog") else {}
+
+    @property
+    def metadata(self) -> pa.Schema:
+        return metadata_schema(self.recipe.metadata if self.fields else {})
+
+    def read_metadata(
+        self, names: Sequence[str], chunk: pa.ChunkedArray, position: pa.ChunkedArray, setting: str = ""
+    ) -> dict[str, pa.ChunkedArray]:
+        """Columns as a setting spells them, for the records at these places."""
+        if not names or not self.fields:
+            return dict.fromkeys(names, pa.chunked_array([pa.nulls(len(chunk), pa.int64())]))
+        schema = self.metadata
+        try:
+            found = {name: name if name in (known := schema.names) else column_named(name, known) for name in names}
+        except KeyError as error:
+            raise ConfigError(f"datasets.{self.name}.{setting}: {error.args[0]}") from None
+        places = numbers(chunk.fill_null(-1)), numbers(position.fill_null(0))
+        columns = [METADATA + name for name in dict.fromkeys(found.values())]
+        table = read_records(self.folder, self.table("shards"), *places, columns)
+        return {name: table[METADATA + real].cast(schema.field(real).type) for name, real in found.items()}
+
+    def facts(self, step: str) -> Facts:
+        stamp = read_stamp(self.table_path(step))
+        return stamp.facts if stamp else {}
 
     def table_path(self, step: str) -> Path:
         return self.folder.work / f"{step}.parquet"

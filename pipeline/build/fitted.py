@@ -1,111 +1,142 @@
-"""`fitted`: vocabularies, from the kept train samples and nothing else."""
+"""`fitted`: vocabularies and ranges, from the kept train samples and nothing else but the list of classes."""
 
-from collections import defaultdict
-from dataclasses import replace
+from collections import Counter
+from contextlib import suppress
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.build import samples
+from pipeline.build.census import Census, Dictionary, dictionaries, ids_table, take_census
+from pipeline.build.comparing import drift, stable
 from pipeline.build.context import Build
-from pipeline.build.frozen import frozen_state
-from pipeline.build.ledger import sample_places, where
+from pipeline.build.draft import unfitted
+from pipeline.build.frozen import State, frozen_state, thaw
 from pipeline.build.step import Check, Output, TableStep, Verdict
-from pipeline.errors import StoreError, count, listing
-from pipeline.loading.reader import Reader
-from pipeline.store.fields import PAD, UNK, Lookup
-from pipeline.store.tables import numbers, read_table
-from pipeline.store.version import Version, Vocabularies
+from pipeline.errors import listing
+from pipeline.store.atomic import write_table
+from pipeline.store.digests import digest
+from pipeline.store.fields import MISSING, PAD_ID, UNK_ID, Lookup, fields_to_json, lookups
+from pipeline.store.tables import numbers
 
-_BLOCK = 4096
-_SCHEMA = pa.schema({"vocabulary": pa.string(), "id": pa.int64(), "number": pa.int64(), "text": pa.string()})
-
-
-def _lookups(build: Build) -> dict[str, str]:
-    """The vocabulary of each field that has one."""
-    return {name: field.step.vocabulary for name, field in build.fields.items() if isinstance(field.step, Lookup)}
-
-
-def frozen(build: Build) -> Vocabularies | None:
-    return frozen_state(build, sorted(set(_lookups(build).values())))
+_SCHEMA = pa.schema(
+    {
+        "name": pa.string(),
+        "id": pa.int64(),
+        "number": pa.int64(),
+        "text": pa.string(),  # a vocabulary's entry
+        **dict.fromkeys(("min", "max", "mean", "std"), pa.float64()),  # or a column's range
+    }
+)
 
 
-def _fit(build: Build) -> Vocabularies:
-    lookups = _lookups(build)
-    seen: dict[str, set[int]] = {vocabulary: set() for vocabulary in sorted(lookups.values())}
-    if lookups:
-        raw = {name: replace(build.fields[name], step=None) for name in lookups}
-        reader = Reader(build.folder, build.table("shards"), raw, {})
-        for places in sample_places(build.table("samples"), "train", _BLOCK):
-            for name, values in reader.block(*places).read().items():
-                seen[lookups[name]].update(numbers(pc.unique(np.ravel(values))).tolist())
-    return {name: [PAD, UNK, *sorted(values)] for name, values in seen.items()}
+def _vocabulary(step: Lookup, counts: Counter[Any]) -> list[Any]:
+    values = sorted({*counts, *step.always})
+    if step.classes:
+        with suppress(ValueError):  # Where all are numbers, 10 comes after 9.
+            values = sorted(values, key=float)
+    if step.most is not None:
+        values.sort(key=lambda value: -counts[value])
+        others = [value for value in values if value not in step.always]
+        dropped = set(others[max(step.most - len(step.reserved) - len(step.always), 0) :])
+        values = [value for value in values if value not in dropped]
+    return [*step.reserved, *values]
+
+
+def _ids(step: Lookup, vocabulary: list[Any], text: Dictionary) -> Any:
+    places = pc.index_in(text.values, pa.array(vocabulary[len(step.reserved) :], pa.string()))
+    ids = numbers(pc.add(places, len(step.reserved)).fill_null(UNK_ID)).astype("int32")
+    ids[numbers(text.values.is_null())] = PAD_ID
+    return ids[text.codes]
 
 
 def _compute(build: Build) -> Output:
-    state = frozen(build)
-    state = _fit(build) if state is None else state
-    rows = [
-        {"vocabulary": name, "id": number, "text" if isinstance(value, str) else "number": value}
-        for name, values in state.items()
+    version, frozen = unfitted(build), frozen_state(build)
+    texts = dictionaries(build.folder, version)
+    train = take_census(build.folder, version, "train", texts, {})
+    if frozen and version.fields:
+        fields, state = thaw(build, frozen, version.fields)
+    else:
+        fields, state = version.fields, State({}, {name: each.range(at) for name, each, at in train.columns()}, {})
+    others = {s: take_census(build.folder, version, s, texts, state.ranges) for s in version.splits if s != "train"}
+    steps, absent = lookups(fields), {}
+    for name, step in steps.items():
+        counts = train.counts[name]
+        if step.classes:
+            counts = sum((census.counts[name] for census in others.values()), counts)
+            known = set(state.vocabularies.get(name, train.counts[name]))
+            absent[name] = [str(value) for value in _vocabulary(step, counts) if value in counts and value not in known]
+        if not frozen:
+            state.vocabularies[name] = _vocabulary(step, counts)
+        elif step.classes:  # A label can't be unknown, so new classes follow the old.
+            state.vocabularies[name] += [value for value in _vocabulary(step, counts) if value not in known]
+    ids = {name: _ids(steps[name], state.vocabularies[name], text) for name, text in texts.items() if name in steps}
+    if ids:
+        write_table(build.table_path("ids"), ids_table(texts, ids))
+    delivered = {column for field in fields.values() for column in field.columns}
+    facts = {
+        "vocabularies": {name: len(values) for name, values in state.vocabularies.items()},
+        "missing": _missing([train, *others.values()], delivered),
+        "unknown": _unknown(others, state, steps),
+        "_absent": {name: values for name, values in absent.items() if values},
+        "_left_out": [c for field in version.fields.values() for c in field.columns if c not in delivered],
+        "_fields": fields_to_json(fields),
+        "_has_text": bool(ids),
+        # A hash of inputs. Never of encoded bytes, which differ between CPUs, nor of paths, times or packing.
+        "_version": digest(build.facts("samples")["_digest"], fields_to_json(fields), frozen)[:16],
+    }
+    rows: list[dict[str, Any]] = [
+        {"name": name, "id": number, "text" if isinstance(value, str) else "number": value}
+        for name, values in state.vocabularies.items()
         for number, value in enumerate(values)
     ]
-    facts = {"vocabularies": {name: len(values) for name, values in state.items()}}
-    return Output(pa.Table.from_pylist(rows, _SCHEMA), facts)
+    rows += [{"name": name, **each} for name, each in state.ranges.items()]
+    return Output(pa.Table.from_pylist(rows, _SCHEMA), facts, files=["ids.parquet"] * bool(ids))
 
 
-def vocabularies(build: Build) -> Vocabularies:
-    """As last materialized."""
-    state: Vocabularies = defaultdict(list)
-    for row in build.table("fitted").to_pylist():
-        state[row["vocabulary"]].append(row["number"] if row["text"] is None else row["text"])
-    return dict(state)
+def _missing(censuses: list[Census], delivered: set[str]) -> dict[str, int]:
+    missing = Counter[str]()
+    for census in censuses:
+        missing.update({name: int(each.missing[at]) for name, each, at in census.columns()})
+        missing.update({name: counts[MISSING] for name, counts in census.counts.items()})
+    return {name: number for name, number in missing.most_common() if number and name in delivered}
 
 
-def _renumbered(build: Build, previous: Version) -> list[str]:
-    lines = []
-    for name, new in vocabularies(build).items():
-        old = previous.vocabularies.get(name, [])
-        if changed := [at for at, (was, now) in enumerate(zip(old, new, strict=False)) if was != now]:
-            at = changed[0]
-            lines.append(
-                f"{count(len(changed), 'id')} of {name!r} changed: id {at} was {old[at]!r} and is {new[at]!r}. "
-                f"`fitted_from: {previous.version}` keeps the ids that older checkpoints know."
+def _unknown(others: dict[str, Census], state: State, steps: dict[str, Lookup]) -> dict[str, float]:
+    """The share of each split's values that the state doesn't cover, by column, where it is above 0."""
+    shares = {}
+    for split, census in others.items():
+        for name, each, at in census.columns():
+            shares[f"{name} in {split}"] = float(each.outside[at] / max(each.count[at], 1))
+        for name in steps:
+            counts, known = census.counts[name], set(state.vocabularies[name])
+            shares[f"{name} in {split}"] = sum(counts[value] for value in counts.keys() - known) / max(
+                counts.total(), 1
             )
-    return lines
-
-
-def _moved(build: Build, previous: Version) -> list[str]:
-    columns = ("sample_id", "split", "status")
-    try:
-        old = where(read_table(build.folder.path(previous.records), columns), "status", "kept")
-    except StoreError as error:
-        return [f"Splits can't be compared: {error}"]
-    new = where(build.table("samples", *columns), "status", "kept")
-    if old.equals(new):
-        return []
-    was = old["split"].take(pc.index_in(new["sample_id"], old["sample_id"]))
-    moved = new.append_column("was", was).filter(pc.not_equal(was, new["split"]))
-    first = [f"{row['sample_id']} ({row['was']} to {row['split']})" for row in moved.slice(0, 3).to_pylist()]
-    return [f"{count(len(moved), 'record')} changed split: {listing(first, total=len(moved))}."] if first else []
+    return {name: share for name, share in sorted(shares.items(), key=lambda item: -item[1]) if share}
 
 
 @Check
-def stable(build: Build) -> Verdict:
-    """Since the last published version, no id was renumbered and no record changed split."""
-    if (previous := build.previous()) is None:
-        return Verdict(True, "There is no earlier version to compare with.")
-    if lines := _renumbered(build, previous) + _moved(build, previous):
-        return Verdict(False, "\n".join(lines))
-    return Verdict(True, f"Ids and splits agree with version {previous.version}.")
+def unknown_rate(build: Build) -> Verdict:
+    """In each column, at most `checks.max_unknown_rate` of val's and test's values are outside the vocabulary or
+    range. The fitted state knows every class and column."""
+    facts, limit = build.facts("fitted"), build.config.checks.max_unknown_rate
+    origin = "`fitted_from`" if build.config.fitted_from else "train"
+    lines = [f"{origin} lacks these classes of {name!r}: {listing(each)}." for name, each in facts["_absent"].items()]
+    if facts["_left_out"]:
+        lines.append(f"These columns are left out, since {origin} lacks them: {listing(facts['_left_out'], 20)}.")
+    if high := [f"{name} {share:.1%}" for name, share in facts["unknown"].items() if share > limit]:
+        lines.append(f"Values that {origin} doesn't cover: {listing(high, 10)}. The limit is {limit:.1%}.")
+    worst = max(facts["unknown"].values(), default=0)
+    return Verdict(not lines, "\n".join(lines) or f"At most {worst:.1%} of a column's values are unknown.")
 
 
 STEP = TableStep(
     name="fitted",
-    description="Vocabularies, fitted on kept train samples only, or taken from `fitted_from`.",
+    description="Vocabularies and scaling ranges, fitted on kept train samples only, or taken from `fitted_from`.",
     upstream=samples.STEP,
-    checks=(stable,),
+    checks=(unknown_rate, drift, stable),
     compute=_compute,
-    settings=frozen,
+    settings=frozen_state,
 )

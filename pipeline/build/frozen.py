@@ -2,63 +2,115 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from pydantic import AfterValidator, FiniteFloat, StrictInt, StrictStr, TypeAdapter, ValidationError
+from pydantic import Field as Bounds
 
 from pipeline.build.context import Build
 from pipeline.decoding import decode
-from pipeline.errors import ConfigError, StoreError
+from pipeline.errors import ConfigError, StoreError, listing
 from pipeline.store.atomic import write_json
-from pipeline.store.fields import FIRST_ID, PAD, UNK
-from pipeline.store.version import Version, Vocabularies
+from pipeline.store.fields import Field, Fields, Scale, lookups
+from pipeline.store.records import find_column
+from pipeline.store.version import Version
 
 FORMAT = 1
+
+
+def _whole(parts: dict[str, float]) -> dict[str, float]:
+    if parts.keys() != {"min", "max", "mean", "std"}:
+        raise ValueError("a range has min, max, mean and std")
+    return parts
+
+
+class State(NamedTuple):
+    vocabularies: dict[str, list[Annotated[StrictInt, Bounds(gt=-(2**63), lt=2**63)] | StrictStr]]
+    ranges: dict[str, Annotated[dict[str, FiniteFloat], AfterValidator(_whole)]]
+    columns: dict[str, list[str]]
+    """By field, in their order."""
+
+    @classmethod
+    def of(cls, version: Version) -> "State":
+        columns = {name: list(field.columns) for name, field in version.fields.items() if field.columns}
+        return cls(version.vocabularies, version.ranges, columns)
 
 
 def freeze(version: Version, path: Path, overwrite: bool) -> None:
     """Never replaces other ids unasked: checkpoints may depend on them."""
     if path.exists() and not overwrite:
         try:
-            same = _read(path) == version.vocabularies
+            same = _read(path) == State.of(version)
         except ConfigError:
             same = False
         if not same:
             raise ConfigError(f"{path} exists and holds something else. Pass --force to replace it.")
-    write_json(path, {"format": FORMAT, "version": version.version, "vocabularies": version.vocabularies})
+    try:
+        write_json(path, {"format": FORMAT, "version": version.version, **State.of(version)._asdict()})
+    except OSError as error:
+        raise ConfigError(f"{path} can't be written: {error.strerror}.") from error
 
 
-def frozen_state(build: Build, needed: list[str]) -> Vocabularies | None:
-    """The vocabularies that `fitted_from` names, if it is set."""
+def frozen_state(build: Build) -> State | None:
+    """What `fitted_from` names, if it is set."""
     if (written := build.config.fitted_from) is None:
         return None
     path = build.project.path.parent / written
     try:
         is_version = re.fullmatch("[0-9a-f]{16}", written) and not path.exists()
-        state = build.folder.open(written).vocabularies if is_version else _read(path)
-        for name in needed:
-            _check(written, name, state.get(name))
+        return State.of(build.folder.open(written)) if is_version else _read(path)
     except (ConfigError, StoreError) as error:
         raise ConfigError(f"datasets.{build.name}.fitted_from: {error}") from error
-    return {name: state[name] for name in needed}
 
 
-def _read(path: Path) -> Vocabularies:
+def _read(path: Path) -> State:
     try:
         data = json.loads(decode(path.read_bytes()))
         if data["format"] != FORMAT:
             raise ConfigError(f"{path} has format {data['format']!r}; this release reads {FORMAT}.")
-        return dict(data["vocabularies"])
+        return TypeAdapter(State).validate_python({name: data.get(name, {}) for name in State._fields})
     except OSError as error:
         raise ConfigError(
             f"{path} can't be read: {error.strerror}. Expected a version, or a file from `pipeline freeze`."
         ) from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ConfigError(f"{path}, at {'.'.join(map(str, first['loc'][:3]))}: {first['msg']}.") from error
     except (ValueError, KeyError, TypeError) as error:
         raise ConfigError(f"{path} is not a file from `pipeline freeze` ({type(error).__name__}: {error}).") from error
 
 
-def _check(origin: str, name: str, values: object) -> None:
-    if not isinstance(values, list):
-        raise ConfigError(f"{origin} has no vocabulary {name!r}.")
-    rest = values[FIRST_ID:]
-    sound = all(type(value) is int and abs(value) < 2**63 for value in rest)
-    if values[:FIRST_ID] != [PAD, UNK] or not sound or len(set(rest)) < len(rest):
-        raise ConfigError(f"in {origin}, {name!r} should be {PAD!r}, {UNK!r} and then distinct whole numbers.")
+def thaw(build: Build, frozen: State, fields: Fields) -> tuple[dict[str, Field], State]:
+    """The fields with the frozen state's columns, in its order, and that state under today's spelling of them."""
+    origin = f"datasets.{build.name}.fitted_from: {build.config.fitted_from}"
+    result, state, spelling = dict(fields), State({}, {}, {}), dict[str, str]()
+    for name in frozen.columns.keys() | {name for name, field in fields.items() if field.columns}:
+        columns = fields[name].columns if name in fields else ()
+        today = {old: old if old in columns else find_column(old, columns) for old in frozen.columns.get(name, [])}
+        if gone := [old for old, new in today.items() if new is None]:
+            raise ConfigError(f"{origin} has {listing(gone)} in {name!r}, and the source no longer does.")
+        kept = tuple(map(str, today.values()))
+        spelling |= dict(zip(kept, today, strict=True))
+        if not kept:
+            result.pop(name, None)
+        elif kept != columns:
+            result[name] = replace(fields[name], kept=kept, shape=(*fields[name].shape[:-1], len(kept)))
+    for name, step in lookups(result).items():
+        if (values := frozen.vocabularies.get(spelling.get(name, name))) is None:
+            raise ConfigError(f"{origin} has no vocabulary {name!r}.")
+        reserved, rest = values[: len(step.reserved)], values[len(step.reserved) :]
+        if (
+            reserved != step.reserved
+            or len(set(rest)) < len(rest)
+            or any(isinstance(v, str) != step.text for v in rest)
+        ):
+            expected = [*map(repr, step.reserved), f"distinct {'texts' if step.text else 'whole numbers'}"]
+            raise ConfigError(f"{origin}: {name!r} should hold {', then '.join(expected)}.")
+        state.vocabularies[name] = list(values)
+    for name in (name for field in result.values() if isinstance(field.step, Scale) for name in field.columns):
+        if spelling[name] not in frozen.ranges:
+            raise ConfigError(f"{origin} has no range for {name!r}.")
+        state.ranges[name] = frozen.ranges[spelling[name]]
+    return result, state

@@ -1,37 +1,34 @@
-"""Joins related records into groups, and places each group in a split."""
+"""Joins related records into groups."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from pipeline.build.records import hash_keys
-from pipeline.build.runs import Whole
+from pipeline.store.hashing import Hashes, hash_keys, present
+from pipeline.store.runs import Whole
 from pipeline.store.tables import distinct, numbers
-from pipeline.store.version import SPLITS
-
-Hashes = NDArray[np.uint64]
-Places = NDArray[np.int8]
-"""Positions in `SPLITS`."""
 
 
-def join(keys: Sequence[pa.ChunkedArray], ids: pa.ChunkedArray) -> tuple[Whole, Hashes]:
-    """Each record's group, and each group's value. Records that share any key are joined, transitively.
+def join(keys: Sequence[pa.ChunkedArray], ids: pa.ChunkedArray) -> Hashes:
+    """The value of each record's group. Records that share any key are joined, transitively.
 
     The value is the group's smallest key of the first kind that it has, or else its one record's id.
     """
-    group = _components(keys, len(ids))
-    size = int(group.max(initial=-1)) + 1
-    values, settled = np.full(size, np.iinfo(np.uint64).max, np.uint64), np.zeros(size, bool)
-    for column in keys:
-        rows = np.flatnonzero(numbers(column.is_valid()) & ~settled[group])
-        np.minimum.at(values, group[rows], numbers(column.take(rows)))
-        settled[group[rows]] = True
-    rows = np.flatnonzero(~settled[group])
-    values[group[rows]] = numbers(hash_keys("id", ids.take(rows).to_pylist()))
-    return group, values
+    if len(keys) == 1:
+        values, settled = present(keys[0])
+    else:
+        group = _components(keys, len(ids))
+        values, settled = np.full(len(ids), np.iinfo(np.uint64).max, np.uint64), np.zeros(len(ids), bool)
+        for hashes, valid in map(present, keys):
+            rows = np.flatnonzero(valid & ~settled[group])
+            np.minimum.at(values, group[rows], hashes[rows])
+            settled[group[rows]] = True
+        values, settled = values[group], settled[group]
+    if len(rows := np.flatnonzero(~settled)):
+        values = values.copy()
+        values[rows] = present(hash_keys("id", ids.take(rows)))[0]
+    return values
 
 
 def _components(keys: Sequence[pa.ChunkedArray], size: int) -> Whole:
@@ -49,29 +46,7 @@ def _components(keys: Sequence[pa.ChunkedArray], size: int) -> Whole:
     return np.asarray(csgraph.connected_components(graph, directed=False)[1], np.int64)
 
 
-def seeded(values: Hashes, seed: int) -> NDArray[np.float64]:
-    """A number from 0 to below 1 for each value: SplitMix64's mixer, keyed by the seed."""
-    mixed = values ^ np.uint64(int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:8]))
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray(((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53)
-
-
-def place_by_hash(values: Hashes, shares: Mapping[str, float], seed: int) -> Places:
-    """Val and test take opposite ends of the range, so changing one's share never moves the other."""
-    draw = seeded(values, seed)
-    places = np.zeros(len(values), np.int8)
-    places[draw < shares.get("val", 0)] = SPLITS.index("val")
-    places[draw >= 1 - shares.get("test", 0)] = SPLITS.index("test")
-    return places
-
-
-def fill_empty(places: Places, samples: Whole, values: Hashes, names: Sequence[str]) -> list[str]:
-    """Gives each empty split the smallest group with samples that another can spare. Returns those splits."""
-    filled = []
-    for name in names:
-        held = np.bincount(places[samples > 0], minlength=len(SPLITS))
-        if not held[SPLITS.index(name)] and len(spare := np.flatnonzero((samples > 0) & (held[places] > 1))):
-            places[spare[np.lexsort((values[spare], samples[spare]))[0]]] = SPLITS.index(name)
-            filled.append(name)
-    return filled
+def once_each(values: Hashes) -> Hashes:
+    """Sorted. Several times as fast as `np.unique`, which hashes."""
+    ordered = np.sort(values)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])

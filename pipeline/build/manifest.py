@@ -1,31 +1,25 @@
 """`manifest`: writes an immutable version, tests it, and only then moves `latest`."""
 
-import hashlib
 import os
 import shutil
-from datetime import UTC, datetime
-from pathlib import Path
+from dataclasses import replace
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import TypeAdapter, ValidationError
 
 from pipeline.build import catalog, fitted
 from pipeline.build.context import Build
+from pipeline.build.draft import draft
 from pipeline.build.integrity import damaged
-from pipeline.build.ledger import sample_places, split_counts
-from pipeline.build.step import Check, Outcome, Step, Verdict, facts_of
+from pipeline.build.step import Check, Outcome, Step, Verdict
 from pipeline.errors import BuildError, ConfigError, StoreError
 from pipeline.loading.samples import Samples
-from pipeline.store.arrays import ArrayWriter
-from pipeline.store.atomic import write_table
+from pipeline.store.atomic import copy
 from pipeline.store.chunks import StoredFile, stored_files
-from pipeline.store.digests import digest, text_digest
-from pipeline.store.fields import fields_to_json
+from pipeline.store.digests import text_digest
 from pipeline.store.settings import LoaderSettings
-from pipeline.store.tables import distinct, numbers, read_table
-from pipeline.store.version import INDEX_BLOCK, SPLITS, SplitInfo, Version
+from pipeline.store.tables import read_table
+from pipeline.store.version import Version
 
 _TRIAL_SAMPLES = 16
 
@@ -51,19 +45,6 @@ def _refuse_unless_checked(build: Build) -> None:
         raise BuildError("Nothing was published, since " + "\n".join(failures))
 
 
-def _version_name(build: Build, ledger: pa.Table, chunks: pa.Table) -> str:
-    """A hash of inputs. Never of encoded bytes, which differ between CPUs, nor of paths, times or packing."""
-    keys, key_of_chunk = distinct(chunks["key"])
-    unit_of_record = key_of_chunk[numbers(ledger["chunk"].drop_null())]
-    return digest(
-        keys.to_pylist(),
-        hashlib.sha256(unit_of_record.astype("<i4").data).hexdigest(),
-        fields_to_json(build.fields),
-        fitted.frozen(build),
-        text_digest(ledger.select(["sample_id", "split", "status"]).columns),
-    )[:16]
-
-
 def _existing(build: Build, name: str) -> Version | None:
     """The version, if it was written before and is still whole. A damaged one is written again."""
     try:
@@ -74,35 +55,24 @@ def _existing(build: Build, name: str) -> Version | None:
     return None if damaged(build, version.tables + shards) else version
 
 
-def _write_split(build: Build, ledger: pa.Table, split: str, path: Path) -> SplitInfo:
-    writer = ArrayWriter(path)
-    for places in sample_places(ledger, split, INDEX_BLOCK):
-        writer.add({"place": np.stack(places, axis=1, dtype=np.int32)})
-    if not writer.nbytes:
-        writer.add({"place": np.zeros((0, 2), np.int32)})
-    offsets = [each["place"] for each in writer.close()]
-    return SplitInfo(**split_counts(ledger, split), index=StoredFile.of(build.folder.root, path), offsets=offsets)
-
-
-def _write_tables(build: Build, name: str, ledger: pa.Table, chunks: pa.Table) -> Version:
+def _write_tables(build: Build, version: Version) -> Version:
     """All of a version but its `manifest.json`, without which it does not exist."""
-    root, home = build.folder.root, build.folder.manifest_path(name).parent
+    root, home = build.folder.root, build.folder.manifest_path(version.version).parent
+
+    def keep(file: StoredFile, name: str) -> StoredFile:
+        copy(root / file.path, home / name)
+        return StoredFile.of(root, home / name)
+
     # Named by its content: when a version is mended, this is what changes, and the old one may be in use.
-    chunks_path = home / f"chunks-{text_digest([pc.struct_field(chunks['record_file'], 'path')])[:8]}.parquet"
-    write_table(chunks_path, chunks.replace_schema_metadata())
-    write_table(home / "records.parquet", ledger.replace_schema_metadata())
-    used = {"train", *ledger["split"].unique().to_pylist()}
-    return Version(
-        version=name,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        recipe=build.config.recipe,
-        options=build.config.options.model_dump(mode="json"),
-        units=facts_of(build, "catalog")["units"],
-        fields=build.fields,
-        vocabularies=fitted.vocabularies(build),
-        splits={each: _write_split(build, ledger, each, home / f"{each}.parquet") for each in SPLITS if each in used},
-        records=StoredFile.of(root, home / "records.parquet"),
-        chunks=StoredFile.of(root, chunks_path),
+    shards = text_digest([pc.struct_field(build.table("shards", "record_file")[0], "path")])[:8]
+    return replace(
+        version,
+        records=keep(version.records, "records.parquet"),
+        chunks=keep(version.chunks, f"chunks-{shards}.parquet"),
+        ids=version.ids and keep(version.ids, "ids.parquet"),
+        splits={
+            name: replace(each, index=keep(each.index, f"{name}.parquet")) for name, each in version.splits.items()
+        },
     )
 
 
@@ -110,14 +80,15 @@ def _write_tables(build: Build, name: str, ledger: pa.Table, chunks: pa.Table) -
 def loads(build: Build, version: Version) -> Verdict:
     """A batch of each split matches the declared fields. It is tested before `latest` moves."""
     for split, info in version.splits.items():
-        chosen = np.linspace(0, info.samples - 1, min(info.samples, _TRIAL_SAMPLES), dtype=np.int64)
         try:
-            batch = Samples(build.folder, version, split).block(chosen).read()
+            samples = Samples(build.folder, version, split)
+            batch = samples.block(samples.spread(_TRIAL_SAMPLES)).read() if info.samples else {}
         except (StoreError, ValueError, TypeError) as error:
             return Verdict(False, f"A batch of {split} can't be read as its fields declare: {error}")
-        for name, field in version.fields.items():
-            actual, expected = (batch[name].dtype.name, batch[name].shape[1:]), (field.dtype, field.shape)
-            if actual != expected:
+        for name, values in batch.items():
+            field = version.fields[name]
+            shape = field.shape if samples.packing and values.shape[1:] <= field.shape else values.shape[1:]
+            if (actual := (values.dtype.name, shape)) != (expected := (field.dtype, field.shape)):
                 return Verdict(False, f"In {split}, field {name!r} is {actual}, expected {expected}.")
     return Verdict(True, f"A batch of {' and of '.join(version.splits)} matches the declared fields.")
 
@@ -127,10 +98,9 @@ class _Step(Step):
         with build.locked():
             publish = publishing()
             _refuse_unless_checked(build)
-            ledger, chunks = build.table("samples"), build.table("shards")
-            name = _version_name(build, ledger, chunks)
+            name = build.facts("fitted")["_version"]
             existing, path = _existing(build, name), build.folder.manifest_path(name)
-            version = existing or _write_tables(build, name, ledger, chunks)
+            version = existing or _write_tables(build, draft(build))
             verdicts = {loads.name: (verdict := loads.judge(build, version))}
             if not verdict.passed:
                 if not path.exists():

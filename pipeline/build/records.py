@@ -1,42 +1,128 @@
-"""A chunk's records as a table, which is how they are stored beside its shard."""
+"""A recipe's chunk as it is stored: a table of records, and arrays of numbers."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from pipeline.recipes.protocol import Recipe, Record
+from pipeline.errors import BuildError, suggest
+from pipeline.recipes.protocol import Chunk, Recipe, Record, Records, Unit, metadata_schema
+from pipeline.recipes.verdicts import STATUSES
+from pipeline.store.arrays import Arrays
+from pipeline.store.fields import Fields, Lookup, text_vocabularies
+from pipeline.store.hashing import hash_keys
+from pipeline.store.records import DICTIONARIES, KEY, METADATA
+from pipeline.store.tables import CODED, as_arrow, distinct, numbers
 
-KEY, METADATA = "key.", "metadata."
-"""What the names of those columns start with."""
-
+COUNTS = ("excluded_samples", "failed_samples", "cut_samples")
 COLUMNS = pa.schema(
-    [
-        ("id", pa.string()),
-        ("status", pa.string()),
-        ("reason", pa.string()),
-        ("samples", pa.int64()),
-        ("excluded_samples", pa.int64()),
-        ("failed_samples", pa.int64()),
-        ("sample_reason", pa.string()),
-    ]
+    {
+        "id": pa.string(),
+        **dict.fromkeys(("status", "reason", "sample_reason"), CODED),
+        **dict.fromkeys(("samples", *COUNTS), pa.int32()),
+    }
 )
 
 
-def hash_keys(kind: str, values: Iterable[str | None]) -> pa.Array:
-    """Group keys as 64-bit hashes, which differ by kind. An empty value is no key."""
-    hashes = [
-        int.from_bytes(hashlib.blake2b(f"{kind}\0{value}".encode(), digest_size=8).digest()) if value else None
-        for value in values
-    ]
-    return pa.array(hashes, pa.uint64())
+def key_columns(recipe: Recipe[Any]) -> list[str]:
+    return [KEY + kind for kind in recipe.keys or ["content"]]
 
 
-def records_table(recipe: Recipe[Any], records: Sequence[Record]) -> pa.Table:
-    columns = {c.name: pa.array([getattr(record, c.name) for record in records], c.type) for c in COLUMNS}
-    for kind in recipe.keys:
-        columns[KEY + kind] = hash_keys(kind, (record.keys.get(kind) for record in records))
-    for column in recipe.metadata:
-        columns[METADATA + column.name] = pa.array([r.metadata.get(column.name) for r in records], column.type)
-    return pa.table(columns)
+class Converter:
+    def __init__(self, recipe: Recipe[Any]) -> None:
+        self._recipe, self._fields = recipe, recipe.fields()
+        self._metadata = metadata_schema(recipe.metadata)
+        self._vocabularies = text_vocabularies(self._fields)
+
+    def convert(self, unit: Unit, chunk: Chunk) -> tuple[pa.Table, Arrays]:
+        """Raises BuildError where the recipe broke the protocol."""
+        records = chunk.records
+        columns = self._of_columns(records) if isinstance(records, Records) else self._of_rows(records)
+        if not self._recipe.keys:
+            content = "".join(sorted(file.sha256 for file in unit.files.values())) or repr(unit.data)
+            columns[KEY + "content"] = hash_keys(content, pa.array([f"#{id}" for id in columns["id"].to_pylist()]))
+        size, has_samples = len(columns["id"]), numbers(columns["samples"]).any()
+        arrays, dictionaries = _code_text(self._fields, chunk.arrays if has_samples else {})
+        if self._vocabularies:
+            lists = [dictionaries.get(name, pa.array([], pa.string())) for name in self._vocabularies]
+            inner = pa.ListArray.from_arrays(np.cumsum([0, *map(len, lists)]), pa.concat_arrays(lists))
+            bounds = np.minimum(np.arange(size + 1), 1) * len(lists)
+            columns[DICTIONARIES] = pa.ListArray.from_arrays(bounds, inner)
+        _check_spans(self._fields, arrays)
+        return pa.table(columns), arrays
+
+    def _of_rows(self, records: Sequence[Record]) -> dict[str, pa.Array]:
+        for record in records:
+            self._check(record)
+        columns = {c.name: pa.array([getattr(record, c.name) for record in records], c.type) for c in COLUMNS}
+        columns["samples"] = pa.array([r.samples if r.status == "kept" else 0 for r in records], pa.int32())
+        for kind in self._recipe.keys:
+            values = (record.keys.get(kind) for record in records)
+            columns[KEY + kind] = hash_keys(kind, pa.array([v if v is None else str(v) for v in values], pa.string()))
+        for column in self._metadata:
+            columns[METADATA + column.name] = pa.array([r.metadata.get(column.name) for r in records], column.type)
+        return columns
+
+    def _check(self, record: Record) -> None:
+        if record.status not in STATUSES or record.samples < 0:
+            raise BuildError(f"bad record: {record.status!r} with {record.samples} samples")
+        for part, known in (("keys", self._recipe.keys), ("metadata", self._metadata.names)):
+            for name in getattr(record, part).keys() - known:
+                raise BuildError(f"bad record: the recipe's `{part}` does not declare {name!r}. {suggest(name, known)}")
+
+    def _of_columns(self, records: Records) -> dict[str, pa.Array]:
+        size, verdicts = len(records.ids), records.verdicts
+        columns = {
+            "id": records.ids,
+            "status": verdicts.status,
+            "reason": verdicts.reason,
+            "sample_reason": pa.nulls(size, CODED),
+            "samples": as_arrow(verdicts.are("kept").astype(np.int32)),
+            **dict.fromkeys(COUNTS, as_arrow(np.zeros(size, np.int32))),
+        }
+        for kind in self._recipe.keys:
+            keys = records.keys[kind]
+            columns[KEY + kind] = keys if keys.type == pa.uint64() else hash_keys(kind, keys)
+        return columns | {METADATA + c.name: records.metadata[c.name].cast(c.type) for c in self._metadata}
+
+
+def _code_text(fields: Fields, given: Any) -> tuple[Arrays, dict[str, pa.Array]]:
+    """Replaces strings by codes into one dictionary for each vocabulary."""
+    steps = {f.array: f.step for f in fields.values() if isinstance(f.step, Lookup) and f.step.text}
+    arrays, parts = {}, defaultdict(list)
+    for name, values in given.items():
+        if name not in steps:
+            arrays[name] = np.atleast_1d(values)
+            if arrays[name].dtype.kind not in "biuf" or not arrays[name].dtype.isnative:
+                raise BuildError(f"bad array: {name!r} holds {arrays[name].dtype}. Text needs Lookup(text=True)")
+            continue
+        vocabularies = steps[name].names
+        if isinstance(values, pa.Table):
+            shape, columns = values.shape[: 1 + bool(steps[name].columns)], [c.combine_chunks() for c in values.columns]
+        else:
+            values = np.atleast_1d(np.asarray(values, object))
+            shape, columns = values.shape, [pa.array(c, pa.string()) for c in values.reshape(-1, len(vocabularies)).T]
+        arrays[name] = np.empty(shape, np.int32)
+        for at, (vocabulary, column) in enumerate(zip(vocabularies, columns, strict=True)):
+            parts[vocabulary].append((column, arrays[name].reshape(-1, len(columns))[:, at]))
+    dictionaries = {}
+    for vocabulary, pairs in parts.items():
+        dictionaries[vocabulary], codes = distinct(pa.chunked_array([column for column, _ in pairs]))
+        for column, out in pairs:
+            out[:], codes = codes[: len(column)], codes[len(column) :]
+    return arrays, dictionaries
+
+
+def _check_spans(fields: Fields, arrays: Arrays) -> None:
+    """The loader would refuse such a sample, in the middle of an epoch. Other faults are `schema_consistent`'s."""
+    for name, field in fields.items():
+        if (span := field.span) and field.array in arrays and (starts := arrays.get(span.start, np.zeros(0))).size:
+            first, end, rows = (
+                starts.min() + span.offset,
+                starts.max() + span.offset + span.extent,
+                len(arrays[field.array]),
+            )
+            if first < 0 or end > rows:
+                raise BuildError(f"bad span: {name!r} takes rows {first} to {end} of {field.array!r}, which has {rows}")

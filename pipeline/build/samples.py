@@ -1,59 +1,112 @@
-"""`samples`: the ledger. It says what became of every record, and where the kept ones' samples are."""
+"""`samples`: the ledger, which says what became of every record, and the index of each split's samples."""
 
+import hashlib
+from typing import Any
+
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pipeline.build import splits
 from pipeline.build.context import Build
 from pipeline.build.filtering import describe, passes
-from pipeline.build.ledger import reasons, split_counts, total, where
-from pipeline.build.step import Check, Output, TableStep, Verdict, facts_of
+from pipeline.build.ledger import reasons
+from pipeline.build.records import COUNTS
+from pipeline.build.step import Check, Output, TableStep, Verdict
 from pipeline.errors import count, listing
+from pipeline.recipes.verdicts import Verdicts
+from pipeline.store.chunks import StoredFile
+from pipeline.store.digests import digest, text_digest
+from pipeline.store.fields import packing
+from pipeline.store.index import write_index
+from pipeline.store.records import take
+from pipeline.store.tables import codes_in, distinct, numbers
+from pipeline.store.version import SPLITS, SplitInfo
 
-_COUNTS = ("samples", "excluded_samples", "failed_samples")
-_CARRIED = ("unit", "sample_reason", "chunk", "first_sample")
+_CARRIED = ("unit", "sample_reason", "chunk", "position")
+_NUMBERS = ("samples", *COUNTS, "chunk", "first_row", "rows")
+
+
+def _verdicts(build: Build, placed: pa.Table, index: pa.Table) -> Verdicts:
+    """A record that the settings would exclude anyway is excluded, however broken it is."""
+    verdicts, own = Verdicts.of(index["status"], index["error"]), Verdicts.of(placed["status"], placed["reason"])
+    for status in ("failed", "excluded"):
+        if (rows := own.are(status) & ~verdicts.are("excluded")).any():
+            verdicts.reject(rows, status, placed["reason"].filter(rows).to_pylist())
+    if build.config.filter:
+        rows = ~passes(build, index["chunk"], index["position"], verdicts.are("failed")) & ~verdicts.are("excluded")
+        verdicts.reject(rows, "excluded", "filter")  # Not its conditions: others may give this very version.
+    return verdicts
 
 
 def _compute(build: Build) -> Output:
-    placed, conditions = build.table("splits"), build.config.filter
-    index = build.table("cache_index", "status", "error", *_COUNTS, *_CARRIED).take(placed["record"])
-    absent = placed["record"].is_null()
-    status = pc.if_else(absent, "failed", index["status"])
-    reason = pc.if_else(absent, "not in the source: the split file lists it, but no record has this id", index["error"])
-    exclusions = {"not listed: no split file has this id": placed["split"].is_null()}
-    if conditions:
-        columns = {condition.column for each in conditions for condition in each}
-        metadata = build.table("cache_index", *columns).take(placed["record"])
-        passed = passes(conditions, metadata, pc.equal(status, "failed"))
-        exclusions[f"filter: it does not meet {describe(conditions)}"] = pc.invert(passed)
-    for why, rows in exclusions.items():
-        rows = pc.and_(rows, pc.not_equal(status, "excluded"))
-        status, reason = pc.if_else(rows, "excluded", status), pc.if_else(rows, why, reason)
-    kept = pc.equal(status, "kept")
+    placed = build.table("splits")
+    index = build.table("cache_index", *dict.fromkeys(("status", "error", *_NUMBERS, *_CARRIED)))
+    index = take(index, numbers(placed["record"].fill_null(-1)))
+    verdicts, places = _verdicts(build, placed, index), codes_in(placed["split"], SPLITS)
+    kept, failed = verdicts.are("kept"), verdicts.are("failed")
+    values = {name: numbers(index[name].fill_null(0)) * kept for name in _NUMBERS}
+    samples, infos = np.zeros(len(index), np.int32), {}
+    for name in build.facts("splits")["samples"]:
+        members, path = places == SPLITS.index(name), build.folder.work / f"{name}.parquet"
+        runs = (values[each][members].astype(np.int64) for each in ("chunk", "first_row", "rows"))
+        blocks, samples[members] = write_index(path, next(runs), next(runs), next(runs), packing(build.fields))
+        lost = int(failed[members].sum() + values["failed_samples"][members].sum())
+        size, file = int(samples[members].sum()), StoredFile.of(build.folder.root, path)
+        infos[name] = SplitInfo(int(kept[members].sum()), size, lost, file, blocks)
     ledger = pa.table(
         {
             "sample_id": placed["sample_id"],
             "split": placed["split"],
-            "status": status,
-            "reason": reason,
-            **{name: pc.if_else(kept, index[name], 0) for name in _COUNTS},
+            "status": verdicts.status,
+            "reason": verdicts.reason,
+            "samples": samples,
+            **{name: values[name] for name in COUNTS},
             **{name: index[name] for name in _CARRIED},
             "group": placed["group"],
         }
     )
+    keys, key_of_chunk = distinct(build.table("shards", "key")["key"])
+    content = [places, verdicts.codes, key_of_chunk[numbers(index["chunk"].drop_null())].astype("<i4")]
+    hashes = [hashlib.sha256(each.data).hexdigest() for each in content]
+    lost, size = int(values["failed_samples"].sum()), int(values["samples"].sum())
+    unreadable = set(build.facts("cache_index")["_unreadable"])
     facts = {
-        "splits": {name: split_counts(ledger, name) for name in build.config.split.names},
+        "splits": {name: {"records": i.records, "samples": i.samples, "failed": i.failed} for name, i in infos.items()},
         "excluded": reasons(ledger, "excluded"),
         "failed": reasons(ledger, "failed"),
+        "cut_samples": int(values["cut_samples"].sum()),
+        "_tallies": {
+            "records": [int(failed.sum()), int((kept | failed).sum())],
+            "samples": [lost, lost + size],
+            **_worst_units(build, index["unit"], kept, failed),
+        },
+        "_unreadable": [
+            f"{row['sample_id']}: {row['reason']}"
+            for row in (ledger.select(["sample_id", "reason"]).filter(failed).to_pylist() if unreadable else [])
+            if row["sample_id"] in unreadable
+        ],
+        "_splits": {name: info.to_json() for name, info in infos.items()},
+        "_digest": digest(keys.to_pylist(), text_digest([placed["sample_id"]]), hashes, list(infos)),
     }
-    return Output(ledger, facts)
+    return Output(ledger, facts, files=[f"{name}.parquet" for name in infos])
+
+
+def _worst_units(build: Build, units: pa.ChunkedArray, kept: Any, failed: Any) -> dict[str, list[int]]:
+    if not failed.any():
+        return {}
+    names, unit = distinct(units)
+    bad, size = np.bincount(unit, failed), np.bincount(unit, kept | failed)
+    share = bad / np.maximum(size, 1) * (size >= build.config.checks.min_unit_records) * numbers(names.is_valid())
+    worst = (at for at in np.argsort(-share, kind="stable")[:5].tolist() if share[at])
+    return {f"records of {names[at]}": [int(bad[at]), int(size[at])] for at in worst}
 
 
 def _top_reasons(build: Build, *statuses: str) -> str:
     lines = [
         f"{count(each['count'], each['of'])} {status}, such as {each['first']}: {each['reason']}"
+        + (f" ({describe(build.config.filter)})" if each["reason"] == "filter" else "")
         for status in statuses
-        for each in facts_of(build, "samples")[status][:5]
+        for each in build.facts("samples")[status][:5]
     ]
     return "\n".join([*lines, f"The whole ledger is {build.table_path('samples')}"])
 
@@ -61,38 +114,32 @@ def _top_reasons(build: Build, *statuses: str) -> str:
 @Check
 def failure_count(build: Build) -> Verdict:
     """Failed records and samples are at most `checks.max_failed_fraction` of those not excluded, overall and
-    in each large unit, and number at most `checks.max_failed`."""
-    limits, ledger = build.config.checks, build.table("samples", "unit", "status", "samples", "failed_samples")
-    ledger = ledger.filter(pc.not_equal(ledger["status"], "excluded"))
-    failed, lost = len(where(ledger, "status", "failed")), total(ledger["failed_samples"])
-    tallies = {"records": (failed, len(ledger)), "samples": (lost, lost + total(ledger["samples"]))}
-    if failed:
-        flags = pa.table({"unit": ledger["unit"], "bad": pc.equal(ledger["status"], "failed")}).drop_null()
-        units = flags.group_by("unit", use_threads=False).aggregate([("bad", "sum"), ("bad", "count")])
-        for row in units.filter(pc.greater_equal(units["bad_count"], limits.min_unit_records)).to_pylist():
-            tallies[f"records of {row['unit']}"] = row["bad_sum"], row["bad_count"]
-    problems = [
+    in each large unit, and number at most `checks.max_failed`. No file of many records is unreadable."""
+    limits, facts = build.config.checks, build.facts("samples")
+    (failed, records), (lost, _) = facts["_tallies"]["records"], facts["_tallies"]["samples"]
+    problems = [f"A whole file failed: {line}" for line in facts["_unreadable"]]
+    problems += [
         f"{bad:,} of {size:,} {what} failed ({bad / size:.1%}); "
         f"`checks.max_failed_fraction` allows {limits.max_failed_fraction:.1%}."
-        for what, (bad, size) in tallies.items()
+        for what, (bad, size) in facts["_tallies"].items()
         if bad and bad / size > limits.max_failed_fraction
     ]
     if limits.max_failed is not None and failed + lost > limits.max_failed:
         problems.append(f"{count(failed + lost, 'failure')}; `checks.max_failed` allows {limits.max_failed:,}.")
     if problems:
         return Verdict(False, listing(problems, separator="\n") + "\n" + _top_reasons(build, "failed"))
-    return Verdict(True, f"{failed:,} of {count(len(ledger), 'record')} failed.")
+    return Verdict(True, f"{failed:,} of {count(records, 'record')} failed.")
 
 
 @Check
 def splits_not_empty(build: Build) -> Verdict:
     """Every split that was asked for has samples."""
-    sizes = {name: each["samples"] for name, each in facts_of(build, "samples")["splits"].items()}
+    sizes = {name: each["samples"] for name, each in build.facts("samples")["splits"].items()}
     empty = [name for name, size in sizes.items() if not size]
     if not empty:
         return Verdict(True, ", ".join(f"{name} has {count(size, 'sample')}" for name, size in sizes.items()) + ".")
-    opening, groups = f"No valid samples in {' or '.join(empty)}.", facts_of(build, "splits")["groups"]
-    if build.config.split.shares and 0 < groups < len(sizes):
+    opening, groups = f"No valid samples in {' or '.join(empty)}.", build.facts("splits")["groups"]
+    if set(empty) <= build.config.shares.keys() and 0 < groups < len(sizes):
         return Verdict(
             False,
             f"{opening} The records with samples form {'a single group' if groups == 1 else f'{groups} groups'}, "
@@ -101,11 +148,21 @@ def splits_not_empty(build: Build) -> Verdict:
     return Verdict(False, f"{opening}\n{_top_reasons(build, 'failed', 'excluded')}")
 
 
+def _cut_rate(build: Build) -> Verdict:
+    """At most `checks.max_cut_fraction` of the samples were shortened to fit."""
+    facts, limit = build.facts("samples"), build.config.checks.max_cut_fraction
+    cut, size = facts["cut_samples"], facts["_tallies"]["samples"][1] - facts["_tallies"]["samples"][0]
+    message = f"{cut:,} of {count(size, 'sample')} were cut to fit ({cut / max(size, 1):.1%})."
+    return Verdict(cut <= limit * size, message + " Allow longer ones in `options`." * (cut > limit * size))
+
+
+cut_rate = Check(_cut_rate, applies=lambda build: build.found.kind.cuts)
+
 STEP = TableStep(
     name="samples",
     description="The ledger: each record is kept, excluded or failed, with a reason and its samples.",
     upstream=splits.STEP,
-    checks=(failure_count, splits_not_empty),
+    checks=(failure_count, splits_not_empty, cut_rate),
     compute=_compute,
-    settings=lambda build: build.config.filter,
+    settings=lambda build: [build.config.filter, build.config.checks.min_unit_records],
 )

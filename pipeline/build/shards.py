@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 from pipeline.build import catalog
 from pipeline.build.context import Build
 from pipeline.build.encoding import encode_units, failure, receipts
+from pipeline.build.entries import CRASHED, Entry
 from pipeline.build.integrity import damaged
-from pipeline.build.progress import Progress
 from pipeline.build.step import Output, TableStep
-from pipeline.build.workers import run_all, weight
+from pipeline.build.workers import run_all
 from pipeline.errors import StoreError, count
+from pipeline.store.atomic import sweep
 from pipeline.store.chunks import CHUNKS, distinct_files, stored_files
 from pipeline.store.digests import text_digest
 from pipeline.store.packer import Row
@@ -39,16 +40,13 @@ def _reusable(build: Build, keys: pa.Array) -> pa.Table:
 
 
 def _encode(build: Build, units: pa.Table) -> list[Row]:
-    entries = list({entry.key: entry for entry in catalog.entries(units)}.values())
-    if not entries:
-        return []
-    build.say(f"encoding {count(len(entries), 'unit')}")
-    progress = Progress(build.say, "encoded", "units", len(entries), weight(entries))
-    work, rows = partial(encode_units, build.recipe, build.folder), []
-    for task, result in run_all(work, entries, build.project.config.workers):
-        crashed = "crashed: its worker died, perhaps in a decoder or for want of memory"
-        rows += [failure(task[0].key, crashed)] if result is None else result
-        progress.advance(len(task), weight(task))
+    entries = list({row["key"]: Entry.of(row) for row in units.to_pylist()}.values())
+    if entries:
+        build.say(f"encoding {count(len(entries), 'unit')}")
+        sweep(build.folder.shards)
+    work, rows = partial(encode_units, build.recipe, build.found.files, build.folder), []
+    for task, result in run_all(build, work, entries, "encoded"):
+        rows += [failure(task[0].key, CRASHED)] if result is None else result
     return rows
 
 

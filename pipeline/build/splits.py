@@ -1,85 +1,177 @@
 """`splits`: the split and group of every record. It is decided before `filter`, and never consults history."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from pipeline.build import cache_index
+from pipeline.build import cache_index, placing
 from pipeline.build.context import Build
-from pipeline.build.groups import fill_empty, join, place_by_hash
-from pipeline.build.records import KEY
+from pipeline.build.groups import join, once_each
+from pipeline.build.placing import TRAIN, Places
 from pipeline.build.split_files import read_ids
-from pipeline.build.step import Check, Output, TableStep, Verdict, facts_of
-from pipeline.errors import count, listing
-from pipeline.store.tables import distinct, numbers
+from pipeline.build.step import Check, Output, TableStep, Verdict
+from pipeline.errors import ConfigError, count, listing
+from pipeline.recipes.verdicts import Verdicts
+from pipeline.store.fields import packing
+from pipeline.store.hashing import Hashes, hash_keys
+from pipeline.store.records import fold, take
+from pipeline.store.runs import Whole
+from pipeline.store.tables import as_arrow, coded, codes_in, distinct, numbers
 from pipeline.store.version import SPLITS
+
+_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "eval": "val", "testing": "test"}
+_MOST_CLASSES = 50_000
+
+
+@dataclass
+class _Placement:
+    """A row for each record, and for each further listing of an id."""
+
+    ids: pa.ChunkedArray
+    record: Whole
+    """The row in `cache_index`, or -1."""
+    places: Places
+    verdicts: Verdicts
+    """On those that can't be placed."""
+    names: list[str]
+    provisional: list[str] = field(default_factory=list)
 
 
 def _listed(build: Build) -> dict[str, list[str]]:
-    return {
-        name: read_ids(path, f"datasets.{build.name}.split.{name}_path")
-        for name, path in build.config.split.paths.items()
-    }
+    paths = build.config.split.paths
+    return {name: read_ids(path, f"datasets.{build.name}.split.{name}_path") for name, path in paths.items()}
 
 
 def _settings(build: Build) -> object:
-    split = build.config.split
-    return [split.method, split.shares, split.seed, _listed(build)]
+    return [build.config.split.model_dump(exclude={f"{name}_path" for name in SPLITS}), _listed(build)]
 
 
 def _compute(build: Build) -> Output:
-    kinds = [name for name in pq.read_schema(build.table_path("cache_index")).names if name.startswith(KEY)]
-    index, split = build.table("cache_index", "sample_id", "samples", *kinds), build.config.split
-    group, values = join([index[kind] for kind in kinds], index["sample_id"])
-    samples = np.bincount(group, numbers(index["samples"]), len(values)).astype(np.int64)
-    table = pa.table({"sample_id": index["sample_id"], "group": values[group], "record": np.arange(len(index))})
-    provisional = []
+    split, kinds, sequences = build.config.split, build.facts("cache_index")["_keys"], packing(build.fields)
+    size = "rows" if sequences and sequences[0].join != "none" else "samples"  # Joined sequences go by their tokens.
+    index = build.table("cache_index", "sample_id", "unit", "valid", size, "chunk", "position", *kinds)
+    columns = build.read_metadata(split.columns, index["chunk"], index["position"], "split")
+    keys = [index[kind] for kind in kinds] + [hash_keys(fold(name), columns[name]) for name in split.group_by]
+    group, sizes = join(keys, index["sample_id"]), numbers(index[size]).astype(np.int64)
     if split.method == "files":
-        table = _as_listed(table, _listed(build))
+        placed = _as_listed(index["sample_id"], _listed(build))
     else:
-        places = place_by_hash(values, split.shares, split.seed)
-        provisional = fill_empty(places, samples, values, split.names)
-        table = table.append_column("split", pa.array(SPLITS).take(places[group]))
-    sizes = index["samples"].take(table["record"])
+        placed = _Placement(
+            index["sample_id"], np.arange(len(index)), np.zeros(len(index), np.int8), Verdicts(len(index)), []
+        )
+        if split.method == "column":
+            _as_named(placed, str(split.column), columns[str(split.column)], numbers(index["valid"]))
+        else:
+            _by_shares(build, placed, index, group, sizes, columns)
+    known = take(pa.table({"group": group, "size": sizes}), placed.record)
+    sizes = numbers(known["size"].fill_null(0)) * placed.verdicts.are("kept")
+    table = pa.table(
+        {
+            "sample_id": placed.ids,
+            "split": coded(placed.places, pa.array(SPLITS)),
+            "group": known["group"],
+            "record": as_arrow(placed.record, placed.record >= 0),
+            "status": placed.verdicts.status,
+            "reason": placed.verdicts.reason,
+        }
+    )
     facts = {
-        "groups": int((samples > 0).sum()),
-        "provisional": provisional,
-        "samples": {name: pc.sum(sizes.filter(pc.equal(table["split"], name))).as_py() or 0 for name in split.names},
+        "provisional": placed.provisional,
+        "samples": {name: int(sizes[placed.places == SPLITS.index(name)].sum()) for name in placed.names},
+        **_audit(placed, numbers(known["group"].fill_null(0)), sizes > 0),
     }
-    return Output(table.select(["sample_id", "split", "group", "record"]), facts)
+    return Output(table, facts)
 
 
-def _as_listed(records: pa.Table, listed: dict[str, list[str]]) -> pa.Table:
+def _by_shares(
+    build: Build, placed: _Placement, index: pa.Table, group: Hashes, sizes: Whole, columns: dict[str, pa.ChunkedArray]
+) -> None:
+    split, shares = build.config.split, build.config.shares
+    placed.names = [name for name in SPLITS if name in shares or name in build.config.source]
+    rows: slice | Whole = slice(None)
+    if "train" in build.config.source:
+        units = build.table("catalog", "unit", "split")
+        names, unit = distinct(index["unit"])
+        placed.places = codes_in(units["split"].take(pc.index_in(names, units["unit"])), SPLITS)[unit]
+        rows = np.flatnonzero(placed.places == TRAIN)
+    if split.method == "time":
+        column = columns[str(split.column)]
+        if column.type == pa.string():
+            raise ConfigError(f"datasets.{build.name}.split.column: {split.column!r} holds text, not dates or numbers.")
+        absent = numbers(column.is_null())
+        placed.verdicts.reject(absent & (sizes > 0), "excluded", f"no time: its {split.column!r} is empty")
+        sizes, times = sizes * ~absent, numbers(pc.rank(column, tiebreaker="dense")).astype(np.int64) * ~absent
+        placed.places[rows] = placing.by_time(group[rows], sizes[rows], times[rows], shares)
+        return
+    if split.method == "balanced":
+        classes = np.zeros(len(index), np.int64)
+        if split.stratify:
+            classes = numbers(pc.rank(columns[split.stratify], tiebreaker="dense")).astype(np.int64) - 1
+            if classes.max(initial=0) >= _MOST_CLASSES:
+                raise ConfigError(f"datasets.{build.name}.split.stratify: it has over {_MOST_CLASSES:,} classes.")
+        places = placing.balanced(group[rows], sizes[rows], classes[rows], shares, split.seed)
+    else:
+        places = placing.by_hash(group[rows], shares, split.seed)
+    placed.provisional = placing.fill_empty(places, group[rows], sizes[rows], shares)
+    placed.places[rows] = places
+
+
+def _as_named(placed: _Placement, name: str, column: pa.ChunkedArray, valid: np.ndarray) -> None:
+    values, codes = distinct(column)
+    written = values.cast(pa.string()).to_pylist()
+    meant = [_SPELLINGS.get(text := (each or "").strip().lower(), text) for each in written]
+    placed.places = np.array([SPLITS.index(each) if each in SPLITS else -1 for each in meant], np.int8)[codes]
+    placed.names = [each for each in SPLITS if each == "train" or each in meant]
+    lost = (placed.places < 0) & valid
+    empty = lost & np.array([not each for each in meant], bool)[codes]
+    placed.verdicts.reject(empty, "excluded", f"no split: its {name!r} is empty")
+    reasons = [f"unknown split: its {name!r} is {written[c]!r}, not train, val or test" for c in codes[lost & ~empty]]
+    placed.verdicts.reject(lost & ~empty, "failed", reasons)
+
+
+def _as_listed(ids: pa.ChunkedArray, listed: dict[str, list[str]]) -> _Placement:
     """An id has a row for each file that lists it, with or without a record. An unlisted record has no split."""
-    ids = pa.array([name for names in listed.values() for name in names], pa.string())
-    splits = pa.array([split for split, names in listed.items() for _ in names], pa.string())
-    rows = records.take(pc.index_in(ids, records["sample_id"])).set_column(0, "sample_id", ids)
-    others = records.filter(pc.invert(pc.is_in(records["sample_id"], ids)))
-    parts = [rows.append_column("split", splits), others.append_column("split", pa.nulls(len(others), pa.string()))]
-    return pa.concat_tables(parts).sort_by([("record", "ascending"), ("sample_id", "ascending")])
+    names = pa.array([name for names in listed.values() for name in names], pa.string())
+    places = np.repeat([SPLITS.index(split) for split in listed], [len(names) for names in listed.values()])
+    record = numbers(pc.index_in(names, pc.utf8_trim_whitespace(ids)).fill_null(-1)).astype(np.int64)
+    names = pc.coalesce(ids.take(as_arrow(record, record >= 0)), names)
+    others = np.setdiff1d(np.arange(len(ids)), record)
+    record, places = np.append(record, others), np.append(places, np.full(len(others), -1)).astype(np.int8)
+    rows = pa.table(
+        {"record": record % (len(ids) + 1), "id": pa.chunked_array([*names.chunks, *ids.take(others).chunks])}
+    )
+    order = numbers(pc.sort_indices(rows, [("record", "ascending"), ("id", "ascending")]))
+    placed = _Placement(rows["id"].take(order), record[order], places[order], Verdicts(len(order)), list(listed))
+    placed.verdicts.reject(placed.places < 0, "excluded", "not listed: no split file has this id")
+    absent = "not in the source: the split file lists it, but no record has this id"
+    placed.verdicts.reject(placed.record < 0, "failed", absent)
+    return placed
+
+
+def _audit(placed: _Placement, group: Hashes, has_samples: np.ndarray) -> dict[str, object]:
+    """Looks at the result alone, whatever method gave it."""
+    members = [has_samples & (placed.places == place) for place in range(len(SPLITS))]
+    groups = np.sort(np.concatenate([once_each(group[rows]) for rows in members]))
+    repeats = groups[1:][groups[1:] == groups[:-1]]
+    lines = []
+    for value in (shared := once_each(repeats))[:5]:
+        found = (np.flatnonzero(rows & (group == value)) for rows in members)
+        lines.append(" | ".join(f"{s}: {placed.ids[int(r[0])]}" for s, r in zip(SPLITS, found, strict=True) if len(r)))
+    return {"groups": len(groups) - len(repeats), "leaks": len(shared), "_leaks": lines}
 
 
 @Check
 def no_leakage(build: Build) -> Verdict:
     """No record, and no group of related records, has samples in two splits."""
-    rows = build.table("splits")
-    valid = build.table("cache_index", "valid")["valid"].take(rows["record"])
-    rows = rows.filter(pc.and_(valid, rows["split"].is_valid()))
-    groups, group = distinct(rows["group"])
-    seen = np.zeros((len(groups), len(SPLITS)), bool)
-    seen[group, numbers(pc.index_in(rows["split"], pa.array(SPLITS)))] = True
-    shared = np.flatnonzero(seen.sum(axis=1) > 1)
-    if not len(shared):
-        return Verdict(True, f"Each of {count(len(groups), 'group')} lies in one split.")
-    lines = []
-    for number in shared[:5]:
-        members = rows.filter(group == number).group_by("split", use_threads=False).aggregate([("sample_id", "first")])
-        lines.append(" | ".join(f"{row['split']}: {row['sample_id_first']}" for row in members.to_pylist()))
+    facts = build.facts("splits")
+    if not facts["leaks"]:
+        return Verdict(True, f"Each of {count(facts['groups'], 'group')} lies in one split.")
     return Verdict(
         False,
-        f"Related records are in different splits, in {count(len(shared), 'group')}:\n"
-        + listing(lines, total=len(shared), separator="\n")
+        f"Related records are in different splits, in {count(facts['leaks'], 'group')}:\n"
+        + listing(facts["_leaks"], total=facts["leaks"], separator="\n")
         + "\nMove each group into one split, or accept the leak with `checks: {no_leakage: warn}`.",
     )
 
@@ -87,13 +179,16 @@ def no_leakage(build: Build) -> Verdict:
 @Check
 def split_balance(build: Build) -> Verdict:
     """Each split's share of the samples is within `checks.max_share_error` of the share that was asked for."""
-    samples, asked = facts_of(build, "splits")["samples"], build.config.split.shares
+    asked, samples = build.config.shares, build.facts("splits")["samples"]
+    samples = {name: size for name, size in samples.items() if name in asked or len(asked) < 2}
     shares = {name: size / max(sum(samples.values()), 1) for name, size in samples.items()}
+    asked = asked if len(asked) > 1 and any(samples.values()) else {}
     text = ", ".join(
         f"{name} {share:.1%}" + (f" (asked {asked[name]:.1%})" if asked else "") for name, share in shares.items()
     )
     if any(round(abs(shares[name] - asked[name]), 9) > build.config.checks.max_share_error for name in asked):
-        return Verdict(False, f"Samples: {text}. Groups are never divided; try another `split.seed`.")
+        advice = "; `split.method: balanced` comes as close as they allow" * (build.config.split.method == "hash")
+        return Verdict(False, f"Samples: {text}. Groups are never divided{advice}.")
     return Verdict(True, f"Samples: {text}.")
 
 

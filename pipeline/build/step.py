@@ -1,23 +1,19 @@
 """What steps have in common: a Parquet table, stamped with the inputs that it was made from, and checks."""
 
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from pipeline.build.context import Build
+from pipeline.build.stamps import Facts, Stamp, read_stamp, write_stamped
 from pipeline.config.models import Level
 from pipeline.errors import BuildError
-from pipeline.store.atomic import write_table
+from pipeline.store.atomic import sweep
 from pipeline.store.digests import digest, file_digest
-
-Facts = dict[str, Any]
-"""Plain JSON values that describe a result to people."""
 
 
 class Verdict(NamedTuple):
@@ -30,17 +26,18 @@ class Check:
     """Wraps a function that judges a build. Its name is the check's, and its docstring the description."""
 
     judge: Callable[..., Verdict]
+    applies: Callable[[Build], bool] = lambda build: True
 
     @property
     def name(self) -> str:
-        return self.judge.__name__
+        return self.judge.__name__.lstrip("_")
 
     @property
     def description(self) -> str:
         return " ".join((self.judge.__doc__ or "").split())
 
     def level(self, build: Build) -> Level:
-        level: Level = getattr(build.config.checks, self.name)
+        level: Level = getattr(build.config.checks, self.name) if self.applies(build) else "off"
         return level
 
 
@@ -50,13 +47,8 @@ class Output:
     facts: Facts = field(default_factory=dict)
     observed: object = None
     """What a step that looks outside found there, as far as later steps depend on it."""
-
-
-class Stamp(NamedTuple):
-    inputs: str
-    version: str
-    rows: int
-    facts: Facts
+    files: Sequence[str] = ()
+    """What it wrote beside the table."""
 
 
 @dataclass(frozen=True)
@@ -94,18 +86,19 @@ class TableStep(Step):
 
     def run(self, build: Build) -> Outcome:
         with build.locked():
-            inputs, stamp = self._inputs(build), read_stamp(build, self.name)
+            inputs, stamp = self._inputs(build), read_stamp(build.table_path(self.name))
             if self.looks_outside or stamp is None or stamp.inputs != inputs:
+                sweep(build.folder.work)
                 output = self.compute(build)
-                stamp = Stamp(inputs, digest(inputs, output.observed), len(output.table), output.facts)
-                stamped = output.table.replace_schema_metadata({"shardwright": json.dumps(stamp._asdict())})
-                write_table(build.table_path(self.name), stamped)
+                files = {name: (build.folder.work / name).stat().st_size for name in output.files}
+                stamp = Stamp(inputs, digest(inputs, output.observed), len(output.table), output.facts, files)
+                write_stamped(build.table_path(self.name), output.table, stamp)
             verdicts = {check.name: check.judge(build) for check in self.active_checks(build)}
             return Outcome(stamp.version, build.table_path(self.name), stamp.rows, stamp.facts, verdicts)
 
     def current(self, build: Build) -> Stamp:
         """The table's stamp, once it and every table before it are known to follow from today's settings."""
-        inputs, stamp = self._inputs(build), read_stamp(build, self.name)
+        inputs, stamp = self._inputs(build), read_stamp(build.table_path(self.name))
         if stamp is None or stamp.inputs != inputs:
             state = "has not been materialized" if stamp is None else "is stale: its inputs have changed"
             raise BuildError(
@@ -117,18 +110,6 @@ class TableStep(Step):
     def _inputs(self, build: Build) -> str:
         before = self.upstream.current(build).version if self.upstream else _code_version()
         return digest(self.name, before, self.settings(build))
-
-
-def read_stamp(build: Build, step: str) -> Stamp | None:
-    try:
-        return Stamp(**json.loads(pq.read_metadata(build.table_path(step)).metadata[b"shardwright"]))
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-
-
-def facts_of(build: Build, step: str) -> Facts:
-    stamp = read_stamp(build, step)
-    return stamp.facts if stamp else {}
 
 
 @cache

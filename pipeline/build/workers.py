@@ -1,17 +1,25 @@
 """Runs work in other processes, so that it uses every core and a crash costs only its own unit."""
 
+import os
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import loky
+import pyarrow as pa
 from loky.process_executor import TerminatedWorkerError
 
-from pipeline.build.catalog import Entry
+from pipeline.build.context import Build
+from pipeline.build.entries import Entry
+from pipeline.build.progress import Progress
 
 T = TypeVar("T")
 Task = Sequence[Entry]
+Pool = Callable[[], Any]
 
 _MOST_WEIGHT = 128 << 20
 _LEAST_WEIGHT = 2 << 20
@@ -24,18 +32,45 @@ def weight(task: Task) -> int:
     return sum(entry.size + _UNIT_WEIGHT for entry in task)
 
 
-def run_all(work: Callable[[Task], T], entries: Task, limit: int | None) -> Iterator[tuple[Task, T | None]]:
+def run_all(build: Build, work: Callable[[Task], T], entries: Task, verb: str) -> Iterator[tuple[Task, T | None]]:
     """Yields tasks with their results as they finish. A unit that kills its worker comes alone, with None."""
     cores = loky.cpu_count()  # Honours CPU affinity and container quotas.
-    workers = min(cores, limit or cores, len(entries))
+    cores = min(cores, build.project.config.workers or cores)
+    workers = max(min(cores, len(entries)), 1)
+    # Workers are used again only while the environment is the same, and so never hold an older recipe.
+    environment = {**_ONE_THREAD, "SHARDWRIGHT_RECIPE": build.found.code}
+    pool = partial(loky.get_reusable_executor, workers, env=environment, initializer=_follow_parent)
+    progress = Progress(build.say, verb, "units", len(entries), weight(entries))
+    for task, result in _run(pool, partial(_with_threads, cores // workers, work), entries, workers):
+        yield task, result
+        progress.advance(len(task), weight(task))
+
+
+def _with_threads(threads: int, work: Callable[[Task], T], task: Task) -> T:
+    pa.set_cpu_count(threads)  # Where units are fewer than cores, a recipe may use the rest.
+    return work(task)
+
+
+def _follow_parent() -> None:
+    """A worker whose build was killed would otherwise go on writing, and then idle."""
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, args=(os.getppid(),), daemon=True).start()
+
+
+def _run(pool: Pool, work: Callable[[Task], T], entries: Task, workers: int) -> Iterator[tuple[Task, T | None]]:
     waiting = _share_out(entries, workers)
     while waiting:
         suspects: deque[Task] = deque()
-        yield from _until_a_death(work, waiting, workers, suspects)
+        yield from _until_a_death(pool, work, waiting, workers, suspects)
         # One death breaks every running task. So each is run alone, and halved until the cause is found.
         while suspects:
             task, died = suspects.popleft(), deque[Task]()
-            yield from _until_a_death(work, deque([task]), workers, died)
+            yield from _until_a_death(pool, work, deque([task]), workers, died)
             if died and len(task) > 1:
                 suspects += [task[: len(task) // 2], task[len(task) // 2 :]]
             elif died:
@@ -43,9 +78,9 @@ def run_all(work: Callable[[Task], T], entries: Task, limit: int | None) -> Iter
 
 
 def _until_a_death(
-    work: Callable[[Task], T], waiting: deque[Task], workers: int, died: deque[Task]
+    open_pool: Pool, work: Callable[[Task], T], waiting: deque[Task], workers: int, died: deque[Task]
 ) -> Iterator[tuple[Task, T]]:
-    pool = loky.get_reusable_executor(workers, env=_ONE_THREAD)
+    pool = open_pool()
     running: dict[Future[T], Task] = {}
     try:
         while running or (waiting and not died):

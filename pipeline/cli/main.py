@@ -16,6 +16,9 @@ class _Commands(click.Group):
         except PipelineError as error:
             click.echo(printable(str(error)), err=True)
             ctx.exit(2 if isinstance(error, ConfigError) else 1)
+        except KeyboardInterrupt:
+            click.echo("Interrupted. The next build goes on from the finished work.", err=True)
+            ctx.exit(130)
 
 
 @click.group(cls=_Commands)
@@ -50,7 +53,7 @@ def build(names: tuple[str, ...]) -> None:
     for report in reports:
         click.echo("\n" + summary(report, project))
     if not all(report.succeeded for report in reports):
-        raise SystemExit(1)
+        raise SystemExit(2 if any(report.bad_config for report in reports) else 1)
 
 
 @main.command()

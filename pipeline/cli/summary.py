@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from pipeline.assets.run import Report
 from pipeline.config.load import Project
-from pipeline.errors import count, printable
+from pipeline.errors import count, listing, printable
 
-_LABEL = 10
+_LABEL = 13
 _MOST_REASONS = 8
 
 
@@ -33,6 +33,7 @@ def _short(path: os.PathLike[str] | str) -> str:
 
 
 def _contents(report: Report) -> Iterator[tuple[str, str]]:
+    yield from report.facts.get("catalog", {}).get("inferred", {}).items()
     if shards := report.facts.get("shards"):
         yield "units", f"{shards['encoded']:,} encoded, {shards['reused']:,} reused ({shards['bytes'] / 1e6:,.1f} MB)"
     if not (ledger := report.facts.get("samples")):
@@ -49,6 +50,10 @@ def _contents(report: Report) -> Iterator[tuple[str, str]]:
             yield "" if number else status, text
         if len(ledger[status]) > _MOST_REASONS:
             yield "", "and more, for other reasons"
+    if ledger["cut_samples"]:
+        yield "cut", f"{count(ledger['cut_samples'], 'sample')}, to fit"
+    if missing := report.facts.get("fitted", {}).get("missing"):
+        yield "missing", listing([f"{name} {number:,}" for name, number in missing.items()], 8)
     if ledger["failed"] or ledger["excluded"]:
         yield "ledger", _short(ledger["path"])
 

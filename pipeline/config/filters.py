@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from pipeline.errors import suggest
+from pipeline.store.records import column_named
 
 OPERATORS = ("==", "=", "!=", "<", "<=", ">", ">=", "in", "not in")
 
@@ -61,12 +61,9 @@ def typed(condition: Condition, kind: pa.DataType) -> pa.Array:
 def check_filter(conditions: Filter, columns: pa.Schema) -> None:
     problems = []
     for condition in (condition for each in conditions for condition in each):
-        if condition.column not in columns.names:
-            problems.append(f"there is no column {condition.column!r}. {suggest(condition.column, columns.names)}")
-            continue
         try:
-            typed(condition, columns.field(condition.column).type)
-        except ValueError as error:
-            problems.append(str(error))
+            typed(condition, columns.field(column_named(condition.column, columns.names)).type)
+        except (KeyError, ValueError) as error:
+            problems.append(error.args[0])
     if problems:
         raise ValueError("; ".join(problems))

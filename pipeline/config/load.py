@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from pipeline.config.models import Config, DatasetConfig
 from pipeline.config.yaml_file import read_yaml
 from pipeline.errors import ConfigError, count, suggest
-from pipeline.recipes import recipe_class
+from pipeline.recipes.registry import find_recipe
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring, _SHORT.maxlevel = 80, 3
@@ -40,17 +40,17 @@ def load_project(path: str | os.PathLike[str] | None = None) -> Project:
     except ValidationError as error:
         # A list whose only item is bad is also called too short. One error is enough.
         found = [each for each in error.errors() if not (each["type"] == "too_short" and each["input"])]
-        lines = "".join(f"\n  {_describe(each, written)}" for each in found)
+        lines = "".join(f"\n  {_describe(each, written, file.parent)}" for each in found)
         raise ConfigError(f"{file} has {count(len(found), 'error')}:{lines}") from None
 
 
-def _describe(error: ErrorDetails, written: Any) -> str:
-    keys = [str(key) for key in error["loc"] if isinstance(key, str) and key != "[key]"]
+def _describe(error: ErrorDetails, written: Any, base: Path) -> str:
+    keys = [str(key) for key in error["loc"] if isinstance(key, str) and key not in ("[key]", "")]
     path = ".".join(keys) or "the file"
     if error["type"] == "missing":
         return f"{path}: is required"
     if error["type"] == "extra_forbidden":
-        return f"{path}: unknown key. {suggest(keys[-1], _section(keys[:-1], written).model_fields)}"
+        return f"{path}: unknown key. {suggest(keys[-1], _section(keys[:-1], written, base).model_fields)}"
     allowed = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if error["type"] in ("model_type", "dict_type"):
         allowed = "should be a mapping of `key: value` lines"
@@ -64,9 +64,9 @@ def _describe(error: ErrorDetails, written: Any) -> str:
     return f"{path}: got {'nothing' if value is None else _SHORT.repr(value)}; {allowed.partition(', unable to')[0]}"
 
 
-def _section(keys: list[str], written: Any) -> Any:
+def _section(keys: list[str], written: Any, base: Path) -> Any:
     """The model that has the keys below a path."""
     model: type[BaseModel] = DatasetConfig if keys else Config
     if keys[2:] == ["options"]:
-        return recipe_class(written["datasets"][keys[1]]["recipe"]).Options
+        return find_recipe(written["datasets"][keys[1]]["recipe"], base).kind.Options
     return model.model_fields[keys[2]].annotation if keys[2:] else model

@@ -1,16 +1,26 @@
 """The settings, as frozen and typed values."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from pipeline.config.filters import Filter, check_filter, parse_filter
-from pipeline.config.paths import ConfigPath, Expanded
 from pipeline.errors import suggest
-from pipeline.recipes import BUILT_IN, recipe_class
-from pipeline.recipes.protocol import Options
+from pipeline.recipes.options import ConfigPath, Expanded, Names, Options
+from pipeline.recipes.protocol import metadata_schema
+from pipeline.recipes.registry import BUILT_IN, Found, find_recipe
+from pipeline.store.records import find_column
 from pipeline.store.settings import MINIMUM, LoaderSettings
 from pipeline.store.version import SPLITS
 
@@ -27,11 +37,23 @@ class Section(Options):
         return {} if value is None else value
 
 
+_METHODS = {
+    "hash": {"val", "test", "seed"},
+    "balanced": {"val", "test", "seed", "stratify"},
+    "time": {"val", "test", "seed", "column"},
+    "column": {"column"},
+    "files": {"train_path", "val_path", "test_path"},
+}
+
+
 class SplitConfig(Section):
-    method: Literal["hash", "files"] = "hash"
+    method: Literal["hash", "balanced", "time", "column", "files"] = "hash"
     val: float = Field(0.1, ge=0, lt=1)
     test: float = Field(0.0, ge=0, lt=1)
     seed: int = 42
+    column: str | None = None
+    stratify: str | None = None
+    group_by: Names = ()
     train_path: ConfigPath | None = None
     val_path: ConfigPath | None = None
     test_path: ConfigPath | None = None
@@ -44,22 +66,21 @@ class SplitConfig(Section):
     def shares(self) -> dict[str, float]:
         """Of the splits that are asked for. Empty where the method takes none."""
         shares = {"train": 1 - self.val - self.test, "val": self.val, "test": self.test}
-        return {} if self.method == "files" else {name: share for name, share in shares.items() if share}
+        return {name: share for name, share in shares.items() if share and "val" in _METHODS[self.method]}
 
     @property
-    def names(self) -> list[str]:
-        return list(self.shares or self.paths)
+    def columns(self) -> list[str]:
+        return [name for name in (self.column, self.stratify, *self.group_by) if name]
 
     @model_validator(mode="after")
     def _fits_the_method(self) -> Self:
-        if self.method == "files":
-            if self.train_path is None:
-                raise ValueError("method: files needs train_path")
-            if unused := sorted(self.model_fields_set & {"val", "test", "seed"}):
-                raise ValueError(f"method: files takes the splits from its files; remove {', '.join(unused)}")
-        elif self.paths:
-            raise ValueError(f"{next(iter(self.paths))}_path needs method: files")
-        elif self.val + self.test >= 1:
+        given = {name for name in self.model_fields_set if getattr(self, name) is not None}
+        for name in sorted(given - _METHODS[self.method] - {"method", "group_by"}):
+            methods = " or ".join(method for method, names in _METHODS.items() if name in names)
+            raise ValueError(f"{name} needs method: {methods}, and the method is {self.method}")
+        for name in {"column", "train_path"} & _METHODS[self.method] - given:
+            raise ValueError(f"method: {self.method} needs {name}")
+        if self.val + self.test >= 1:
             raise ValueError("val and test must add up to less than 1, to leave something for train")
         return self
 
@@ -72,6 +93,9 @@ class ChecksConfig(Section):
     split_balance: Level = "warn"
     failure_count: Level = "block"
     splits_not_empty: Level = "block"
+    cut_rate: Level = "warn"
+    unknown_rate: Level = "warn"
+    drift: Level = "warn"
     stable: Level = "warn"
     loads: Literal["block"] = "block"
 
@@ -80,6 +104,9 @@ class ChecksConfig(Section):
     max_failed_fraction: Share = 0.05
     max_failed: int | None = Field(None, ge=0)
     min_unit_records: int = Field(100, ge=1)
+    max_cut_fraction: Share = 0.05
+    max_unknown_rate: Share = 0.05
+    max_drift: Share = 0.2
 
 
 class LoaderConfig(Section):
@@ -90,46 +117,94 @@ class LoaderConfig(Section):
     prefetch_factor: int | None = Field(LoaderSettings.prefetch_factor, ge=MINIMUM["prefetch_factor"])
 
 
+def _patterns(value: Any) -> Any:
+    if not isinstance(value, str | list):
+        raise ValueError(f"should be a file, a folder or a glob, a list of them, or {DEMO}")
+    return [value] if isinstance(value, str) else value
+
+
+Patterns = Annotated[tuple[Expanded, ...], Field(min_length=1), BeforeValidator(_patterns)]
+
+
+def _recipe(info: ValidationInfo) -> Found | None:
+    return find_recipe(info.data["recipe"], (info.context or {})["base"]) if "recipe" in info.data else None
+
+
+def _known_metadata(info: ValidationInfo) -> Mapping[str, type] | None:
+    """None where the columns are known only once the source is read."""
+    columns: object = (recipe := _recipe(info)) and recipe.kind.metadata
+    return columns if isinstance(columns, Mapping) else None
+
+
 class DatasetConfig(Section):
     recipe: str
-    source: tuple[Expanded, ...] = Field(min_length=1)
-    options: Options = Field(default={}, validate_default=True)
+    source: dict[str, Patterns]
+    """By split, where they come ready-made, and otherwise under the empty name."""
     split: SplitConfig = SplitConfig()
+    options: Options = Field(default={}, validate_default=True)
     filter: Annotated[Filter, PlainValidator(lambda written: parse_filter([] if written is None else written))] = ()
     checks: ChecksConfig = ChecksConfig()
     loader: LoaderConfig = LoaderConfig()
     fitted_from: Expanded | None = None
 
+    @property
+    def patterns(self) -> list[str]:
+        return [pattern for patterns in self.source.values() for pattern in patterns]
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Of the records that the source leaves to be placed: all, or those of its train."""
+        shares = {name: share for name, share in self.split.shares.items() if name not in self.source}
+        return {**shares, "train": 1 - sum(shares.values())} if "train" in self.source else shares
+
     @field_validator("recipe")
     @classmethod
-    def _known_recipe(cls, name: str) -> str:
-        if name not in BUILT_IN:
-            raise ValueError(f"there is no such recipe. {suggest(name, BUILT_IN)}")
+    def _known_recipe(cls, name: str, info: ValidationInfo) -> str:
+        find_recipe(name, (info.context or {})["base"])
         return name
 
     @field_validator("source", mode="before")
     @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        if not isinstance(value, str | list):
-            raise ValueError(f"should be a file, a folder or a glob, a list of them, or {DEMO}")
-        patterns = [value] if isinstance(value, str) else value
-        if patterns != [DEMO] and any(str(pattern).startswith("builtin:") for pattern in patterns):
+    def _by_split(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, dict):
+            for name in value.keys() - SPLITS:
+                raise ValueError(f"{name!r} is not a split. {suggest(str(name), SPLITS)}")
+            if "train" not in value:
+                raise ValueError("a source that comes already split needs train")
+        if value in (DEMO, [DEMO]):
+            if info.data.get("recipe", "text") not in BUILT_IN:
+                raise ValueError("only built-in recipes have a demo")
+        elif re.search("['\"]builtin:", repr(value)):
             raise ValueError(f"the only built-in source is {DEMO}, and it stands alone")
-        return patterns
+        return value if isinstance(value, dict) else {"": value}
+
+    @field_validator("split")
+    @classmethod
+    def _fits_the_source(cls, split: SplitConfig, info: ValidationInfo) -> SplitConfig:
+        if "train" in (source := info.data.get("source", {})):
+            if not split.shares:
+                raise ValueError(f"the source comes already split, so method: {split.method} has nothing to decide")
+            for name in sorted(source.keys() & split.model_fields_set):
+                raise ValueError(f"the source comes with its own {name}; remove split.{name}")
+        if (columns := _known_metadata(info)) is not None:
+            for name in split.columns:
+                if find_column(name, columns) is None:
+                    raise ValueError(f"there is no column {name!r}. {suggest(name, columns)}")
+        return split
 
     @field_validator("options", mode="plain")
     @classmethod
     def _of_the_recipe(cls, value: Any, info: ValidationInfo) -> Options:
-        if "recipe" not in info.data:
+        if (recipe := _recipe(info)) is None:
             return Options()
-        model = recipe_class(info.data["recipe"]).Options
-        return model.model_validate({} if value is None else value, context=info.context)
+        context = {**(info.context or {}), "split_columns": info.data.get("split", SplitConfig()).columns}
+        return recipe.kind.Options.model_validate({} if value is None else value, context=context)
 
     @field_validator("filter")
     @classmethod
     def _on_known_columns(cls, conditions: Filter, info: ValidationInfo) -> Filter:
-        if "recipe" in info.data:
-            check_filter(conditions, recipe_class(info.data["recipe"]).metadata)
+        if (columns := _known_metadata(info)) is not None:
+            check_filter(conditions, metadata_schema(columns))
         return conditions
 
 

@@ -4,7 +4,7 @@ import shutil
 from importlib import import_module
 from pathlib import Path
 
-from pipeline.recipes.protocol import Options
+from pipeline.recipes.options import Options
 from pipeline.store.digests import digest, file_digest
 
 

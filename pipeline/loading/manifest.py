@@ -1,6 +1,7 @@
 """A published version, opened for reading."""
 
 import os
+from copy import deepcopy
 from typing import Any
 
 import pyarrow as pa
@@ -10,8 +11,8 @@ from pipeline.loading.samples import Samples
 from pipeline.loading.stages import Split
 from pipeline.store.dataset import DatasetFolder, resolve
 from pipeline.store.fields import Field
-from pipeline.store.tables import read_table
-from pipeline.store.version import Version
+from pipeline.store.tables import plain, read_table
+from pipeline.store.version import Ranges, Version
 
 
 class Manifest:
@@ -33,6 +34,16 @@ class Manifest:
         return dict(self.stored.fields)
 
     @property
+    def schema(self) -> Any:
+        """What the recipe learned from the source as a whole, such as a table's `task`. Plain data."""
+        return deepcopy(self.stored.schema)
+
+    @property
+    def ranges(self) -> Ranges:
+        """Train's `min`, `max`, `mean` and `std` of each scaled column."""
+        return deepcopy(self.stored.ranges)
+
+    @property
     def splits(self) -> list[str]:
         return list(self.stored.splits)
 
@@ -46,7 +57,7 @@ class Manifest:
     def records(self) -> pa.Table:
         """The ledger: every record of the source, with what became of it and why."""
         columns = ["sample_id", "split", "status", "reason", "samples"]
-        return read_table(self.folder.path(self.stored.records), columns)
+        return plain(read_table(self.folder.path(self.stored.records), columns))
 
     def split(self, name: str) -> Split:
         if name not in self.splits:

@@ -112,3 +112,10 @@ class StoredArray:
         first *= self.row_bytes
         first += self._starts.take(piece)
         return Runs(self, first, span)
+
+    def ragged(self, piece: Integers, start: Integers, length: Integers, position: Integers) -> NDArray[Any]:
+        """Runs of different lengths, end to end. `position` counts from 0 within each."""
+        self.locate(piece, start + length - 1)
+        offsets = np.repeat(self.locate(piece, start)._offsets, length)
+        offsets += position * self.row_bytes
+        return Runs(self, offsets, _ONE_ROW).read()[:, 0]

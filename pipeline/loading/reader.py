@@ -12,52 +12,54 @@ from numpy.typing import NDArray
 from pipeline.errors import StoreError
 from pipeline.loading.buffers import Buffers
 from pipeline.loading.memory import Integers, MappedFiles, Runs, StoredArray
-from pipeline.loading.steps import kernel
+from pipeline.loading.sequences import Batch
+from pipeline.loading.steps import Fitted, kernel
 from pipeline.store.chunks import distinct_files
 from pipeline.store.dataset import DatasetFolder
-from pipeline.store.fields import Field, Layout, layouts
+from pipeline.store.fields import Field, Fields, Layout, layouts
 from pipeline.store.tables import distinct, numbers
-from pipeline.store.version import Vocabularies
-
-Batch = dict[str, NDArray[Any]]
 
 _LARGE = 2048  # Bytes per sample, from which a field is read a few batches at a time and not for a whole block.
 _PIECE = 6 << 20  # Bytes delivered per step, so that the stored values are still in cache when it reads them.
 
 
 class FieldReader:
-    def __init__(self, field: Field, vocabularies: Vocabularies) -> None:
+    def __init__(self, field: Field, fitted: Fitted) -> None:
         self.field = field
         self.sample_bytes = prod(field.shape) * np.dtype(field.dtype).itemsize
-        self._kernel = kernel(field, vocabularies)
+        self._kernel = kernel(field, fitted)
         self._buffers = Buffers()
 
-    def read(self, runs: Runs, start: int, stop: int) -> NDArray[Any]:
-        count = stop - start
+    def read(self, runs: Runs, chunk: Integers, start: int, stop: int) -> NDArray[Any]:
+        count, field = stop - start, self.field
         if self._kernel is None:
-            return runs.read(start, stop).reshape(count, *self.field.shape)
-        out = self._buffers.empty((count, prod(self.field.shape)), self.field.dtype)
-        piece = max(1, _PIECE // max(self.sample_bytes, 1))
-        for at in range(0, count, piece):
-            end = min(at + piece, count)
-            self._kernel(runs.read(start + at, start + end), out[at:end])
-        return out.reshape(count, *self.field.shape)
+            out = runs.read(start, stop)
+        else:
+            out = self._buffers.empty((count, prod(field.shape)), field.dtype)
+            piece = max(1, _PIECE // max(self.sample_bytes, 1))
+            for at in range(start, stop, piece):
+                end = min(at + piece, stop)
+                self._kernel(runs.read(at, end), chunk[at:end], out[at - start : end - start])
+        out = out.reshape(count, *field.memory_shape)
+        return np.moveaxis(out, -1, 1) if field.channels_last else out
 
 
 class Block:
     """Many samples whose places are checked and whose small fields are read, all in a few numpy calls."""
 
-    def __init__(self, size: int, readers: Mapping[str, FieldReader], runs: Mapping[str, Runs]) -> None:
-        self.size = size
-        self._readers, self._runs = readers, runs
+    def __init__(self, chunk: Integers, readers: Mapping[str, FieldReader], runs: Mapping[str, Runs]) -> None:
+        self.size = len(chunk)
+        self._chunk, self._readers, self._runs = chunk, readers, runs
         self._small = {
-            name: reader.read(runs[name], 0, size) for name, reader in readers.items() if reader.sample_bytes < _LARGE
+            name: reader.read(runs[name], chunk, 0, self.size)
+            for name, reader in readers.items()
+            if reader.sample_bytes < _LARGE
         }
 
     def read(self, start: int = 0, stop: int | None = None) -> Batch:
-        stop = self.size if stop is None else min(stop, self.size)
+        stop, small = self.size if stop is None else min(stop, self.size), self._small
         return {
-            name: self._small[name][start:stop] if name in self._small else reader.read(self._runs[name], start, stop)
+            name: small[name][start:stop] if name in small else reader.read(self._runs[name], self._chunk, start, stop)
             for name, reader in self._readers.items()
         }
 
@@ -65,12 +67,10 @@ class Block:
 class Reader:
     """Reads fields from the shards that a chunk table names. Safe to share between threads."""
 
-    def __init__(
-        self, folder: DatasetFolder, chunks: pa.Table, fields: Mapping[str, Field], vocabularies: Vocabularies
-    ) -> None:
+    def __init__(self, folder: DatasetFolder, chunks: pa.Table, fields: Fields, fitted: Fitted) -> None:
         self.fields = fields
-        self._readers = {name: FieldReader(field, vocabularies) for name, field in fields.items()}
-        self._arrays = _map_arrays(folder, chunks, layouts(fields))
+        self.arrays = _map_arrays(folder, chunks, layouts(fields))
+        self._readers = {name: FieldReader(field, fitted) for name, field in fields.items()}
         sizes = [reader.sample_bytes for reader in self._readers.values()]
         self.small_bytes = sum(size for size in sizes if size < _LARGE)
         self.large_bytes = sum(sizes) - self.small_bytes
@@ -81,10 +81,10 @@ class Reader:
         runs = {}
         for name, field in self.fields.items():
             if field.span and field.span.start not in starts:
-                starts[field.span.start] = self._arrays[field.span.start].locate(chunk, row).read()[:, 0]
+                starts[field.span.start] = self.arrays[field.span.start].locate(chunk, row).read()[:, 0]
             start = starts[field.span.start] if field.span else row
-            runs[name] = self._arrays[field.array].locate(chunk, start, field.span)
-        return Block(len(chunk), self._readers, runs)
+            runs[name] = self.arrays[field.array].locate(chunk, start, field.span)
+        return Block(chunk, self._readers, runs)
 
 
 def _map_arrays(folder: DatasetFolder, chunks: pa.Table, wanted: Mapping[str, Layout]) -> dict[str, StoredArray]:

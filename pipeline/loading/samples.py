@@ -4,33 +4,35 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.errors import StoreError
 from pipeline.loading.memory import MappedFiles, StoredArray
-from pipeline.loading.order import Positions
+from pipeline.loading.order import Order, Positions
 from pipeline.loading.reader import Block, Reader
+from pipeline.loading.sequences import Sequences
+from pipeline.loading.steps import Fitted
+from pipeline.store import index
 from pipeline.store.dataset import DatasetFolder
-from pipeline.store.fields import Layout
+from pipeline.store.fields import packing
+from pipeline.store.runs import expand
 from pipeline.store.tables import read_table
-from pipeline.store.version import INDEX_BLOCK, Version
+from pipeline.store.version import Version
 
 
 class Samples:
     """Maps its files at once, so it keeps working whatever later happens to their names."""
 
-    def __init__(self, folder: DatasetFolder, version: Version, split: str) -> None:
+    def __init__(self, folder: DatasetFolder, version: Version, split: str, fitted: Fitted | None = None) -> None:
         self.folder, self.version, self.split = folder, version, split
         info = version.splits[split]
         self._size = info.samples
-        chunks = read_table(folder.path(version.chunks))
-        self.reader = Reader(folder, chunks, version.fields, version.vocabularies)
-        blocks = np.arange(len(info.offsets))
-        self._index = StoredArray(
-            "index",
-            Layout("int32", (2,)),
-            MappedFiles([folder.path(info.index)]),
-            file=np.zeros_like(blocks),
-            offset=np.array(info.offsets, np.int64),
-            rows=np.minimum(info.samples - blocks * INDEX_BLOCK, INDEX_BLOCK),
-        )
+        ids = version.ids and read_table(folder.path(version.ids))
+        fitted = fitted or Fitted(version.vocabularies, version.ranges, ids)
+        self.reader = Reader(folder, read_table(folder.path(version.chunks)), version.fields, fitted)
+        self.packing = packing(version.fields)
+        files, self._index = MappedFiles([folder.path(info.index)]), {}
+        for name, layout in index.LAYOUTS.items():
+            offset, rows = np.array([block.get(name, [0, 0]) for block in info.blocks], np.int64).reshape(-1, 2).T
+            self._index[name] = StoredArray("index", layout, files, np.zeros_like(rows), offset, rows)
 
     def __len__(self) -> int:
         return self._size
@@ -38,7 +40,16 @@ class Samples:
     def __reduce__(self) -> tuple[Any, ...]:
         return Samples, (self.folder, self.version, self.split)  # Addresses mean nothing in another process.
 
-    def block(self, numbers: Positions) -> Block:
-        piece = numbers // INDEX_BLOCK
-        chunk, row = self._index.locate(piece, numbers - piece * INDEX_BLOCK).read().T.astype(np.int64, "C")
-        return self.reader.block(chunk, row)
+    def block(self, numbers: Positions) -> Block | Sequences:
+        part = numbers // index.BLOCK
+        first, second = self._index["place"].locate(part, numbers - part * index.BLOCK).read().T.astype(np.int64, "C")
+        if not self.packing:
+            return self.reader.block(first, second)
+        if len(second) and not 0 < second.min() <= second.max() <= self.packing[1]:
+            raise StoreError("The dataset is damaged: a sequence has no pieces, or more than it has tokens.")
+        pieces = self._index["piece"].locate(np.repeat(part, second), expand(first, second)).read()
+        return Sequences(self.reader.fields, self.reader.arrays, pieces.astype(np.int64), second)
+
+    def spread(self, count: int) -> Positions:
+        """The numbers of up to this many samples, from all over the split, and the same each time."""
+        return Order(len(self), 0).at(0, np.arange(min(len(self), count)))

@@ -1,36 +1,56 @@
 """The whole-batch steps that turn stored values into delivered ones."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from pipeline.store.fields import FIRST_ID, UNK_ID, Affine, Field, Lookup
-from pipeline.store.version import Vocabularies
+from pipeline.loading.memory import Integers
+from pipeline.store.fields import UNK_ID, Affine, Field, Lookup, Scale
+from pipeline.store.tables import numbers
+from pipeline.store.version import Ranges, Vocabularies
 
-Kernel = Callable[[NDArray[Any], NDArray[Any]], None]
-"""Fills its second argument from its first."""
+Values = NDArray[Any]
+Kernel = Callable[[Values, Integers, Values], None]
+"""From stored values, and the chunk of each sample, fills its last argument. A sample is one flat row."""
 
 _TABLE = 1 << 16
+_TILE = 2048  # Values. numpy pays for each row that it broadcasts over, so short rows are taken several at a time.
 
 
-def kernel(field: Field, vocabularies: Vocabularies) -> Kernel | None:
+@dataclass(frozen=True)
+class Fitted:
+    """A step whose state is absent delivers the values themselves, which is how that state is fitted."""
+
+    vocabularies: Vocabularies = field(default_factory=dict)
+    ranges: Ranges = field(default_factory=dict)
+    ids: pa.Table | None = None
+    """A row per text `vocabulary`: the `ids` of all chunks' dictionaries, and where each chunk's `starts`."""
+
+
+def kernel(field: Field, fitted: Fitted) -> Kernel | None:
     """None where the stored values are delivered as they are."""
     match field.step:
-        case Lookup(vocabulary):
-            return _Ids(np.array(vocabularies[vocabulary][FIRST_ID:], np.int64))
+        case Lookup(text=True):
+            return _TextIds(field, fitted.ids)
+        case Lookup() as step if fitted.vocabularies:
+            return partial(_number_ids, field, [_Ids(step, fitted.vocabularies[n]) for n in field.kept or step.names])
+        case Scale() as step:
+            return _Scaling(field, step, fitted.ranges)
         case Affine() as step:
             return partial(_affine, step)
-    return None if field.stored in (None, field.dtype) else _cast
+    return None if field.layout.dtype == field.dtype else _cast
 
 
-def _cast(values: NDArray[Any], out: NDArray[Any]) -> None:
+def _cast(values: Values, chunk: Integers, out: Values) -> None:
     np.copyto(out, values, casting="unsafe")
 
 
-def _affine(step: Affine, values: NDArray[Any], out: NDArray[Any]) -> None:
+def _affine(step: Affine, values: Values, chunk: Integers, out: Values) -> None:
     with np.errstate():  # Restores the size of numpy's casting buffer, which by default overflows the L1 cache.
         np.setbufsize(4096)
         np.multiply(values, out.dtype.type(step.scale), out=out, dtype=out.dtype)
@@ -38,25 +58,101 @@ def _affine(step: Affine, values: NDArray[Any], out: NDArray[Any]) -> None:
         out += step.shift
 
 
+def _places(names: tuple[str, ...], among: tuple[str, ...]) -> list[int]:
+    place = {name: at for at, name in enumerate(among)}
+    return [place[name] for name in names]
+
+
+def _number_ids(field: Field, columns: list["_Ids"], values: Values, chunk: Integers, out: Values) -> None:
+    values, out = values.reshape(-1, len(field.stored_columns) or 1), out.reshape(-1, len(columns))
+    for at, place in enumerate(_places(field.columns, field.stored_columns) or [0]):
+        columns[at].fill(values[:, place], out[:, at])
+
+
 class _Ids:
     """Small values index a table, ten times faster than a search. The rare others are searched for."""
 
-    def __init__(self, values: NDArray[np.int64]) -> None:
-        ids = np.arange(len(values)) + FIRST_ID
-        order = np.argsort(values)
+    def __init__(self, step: Lookup, vocabulary: list[Any]) -> None:
+        values = np.array(vocabulary[len(step.reserved) :], np.int64)
+        ids, order = np.arange(len(values)) + len(step.reserved), np.argsort(values)
         self._values, self._ids = values[order], ids[order]
-        self._table = np.full(_TABLE, UNK_ID, np.int64)
         small = (values >= 0) & (values < _TABLE)
+        self._table = np.full(values[small].max(initial=0) + 2, UNK_ID, np.int64)
         self._table[values[small]] = ids[small]
+        self._has_large = bool((values >= _TABLE).any())
 
-    def __call__(self, values: NDArray[Any], out: NDArray[Any]) -> None:
+    def fill(self, values: Values, out: Values) -> None:
         self._table.take(values, out=out, mode="clip")
-        if values.size and (values.min() < 0 or values.max() >= _TABLE):
+        if values.size and (values.min() < 0 or (self._has_large and values.max() >= _TABLE)):
             rare = (values < 0) | (values >= _TABLE)
             out[rare] = self._search(values[rare])
 
-    def _search(self, values: NDArray[Any]) -> NDArray[Any]:
+    def _search(self, values: Values) -> Values:
         if not len(self._values):
             return np.full(len(values), UNK_ID)
         place = np.minimum(np.searchsorted(self._values, values), len(self._values) - 1)
         return np.where(self._values[place] == values, self._ids[place], UNK_ID)
+
+
+class _TextIds:
+    """Text is stored as codes into its chunk's own dictionary. One table maps them all to ids."""
+
+    def __init__(self, field: Field, table: pa.Table) -> None:
+        assert isinstance(field.step, Lookup)
+        rows = _places(field.kept or field.step.names, tuple(table["vocabulary"].to_pylist()))
+        ids, starts = ([numbers(table[name][row].values) for row in rows] for name in ("ids", "starts"))
+        self._starts = np.stack(starts, axis=1) + np.cumsum([0, *map(len, ids[:-1])])
+        self._ids = np.concatenate([*ids, [UNK_ID]], dtype=np.int64)
+        self._stored = len(field.step.names)
+        self._kept = _places(field.kept, field.stored_columns) if field.kept else slice(None)
+
+    def __call__(self, values: Values, chunk: Integers, out: Values) -> None:
+        codes = values.reshape(len(values), -1, self._stored)[..., self._kept]
+        entries = codes + self._starts.take(chunk, axis=0)[:, None]
+        self._ids.take(entries.reshape(out.shape), out=out, mode="clip")
+
+
+class _Scaling:
+    def __init__(self, field: Field, step: Scale, ranges: Ranges) -> None:
+        columns, wide = field.columns, [name for name in step.wide if name in field.columns]
+        self._stored = len(step.columns) + len(step.wide)
+        self._kept = _places(columns, step.columns) if field.kept else slice(len(columns))
+        self._wide, self._rests = (
+            _places(tuple(wide), columns),
+            np.add(_places(tuple(wide), step.wide), len(step.columns)),
+        )
+        self._method = step.method if ranges else "raw"
+        low, high, mean, std = (
+            np.array([ranges[name][key] if ranges else 0 for name in columns], np.float64)
+            for key in ("min", "max", "mean", "std")
+        )
+        origin, size = {"minmax": (low, high - low), "standard": (mean, std)}.get(self._method, (0 * low, 0 * low + 1))
+        size[size <= np.finfo(np.float32).eps] = np.inf
+        self._origin_rest = (origin - origin.astype(np.float32))[self._wide].astype(np.float32)
+        repeats = max(1, _TILE // len(columns))
+        self._origin, self._size, self._mean = (
+            np.tile(each.astype(np.float32), repeats) for each in (origin, size, (mean - origin) / size)
+        )
+
+    def __call__(self, values: Values, chunk: Integers, out: Values) -> None:
+        values = values.reshape(-1, self._stored)
+        scaled = values[:, self._kept]
+        out = out.reshape(len(values), scaled.shape[-1])
+        _by_column(np.subtract, scaled, self._origin, out)
+        if self._wide:
+            out[:, self._wide] += values[:, self._rests] - self._origin_rest
+        if self._method in ("minmax", "standard"):
+            _by_column(np.divide, out, self._size, out)
+        if self._method == "raw" or not out.size:
+            return
+        if np.isnan(least := out.min()):
+            np.copyto(out, self._mean[: out.shape[-1]], where=np.isnan(out))
+        if self._method == "minmax" and not (least >= 0 and out.max() <= 1):
+            np.clip(out, 0, 1, out=out)
+
+
+def _by_column(operation: np.ufunc, values: Values, tiled: Values, out: Values) -> None:
+    width = out.shape[-1]
+    bulk = len(out) - len(out) % (len(tiled) // width)
+    operation(values[:bulk].reshape(-1, len(tiled)), tiled, out=out[:bulk].reshape(-1, len(tiled)))
+    operation(values[bulk:], tiled[:width], out=out[bulk:])

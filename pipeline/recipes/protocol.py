@@ -3,22 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import pyarrow as pa
-from pydantic import BaseModel, ConfigDict
 
+from pipeline.recipes.options import Options
 from pipeline.recipes.source import File, Source
-from pipeline.store.arrays import Arrays
+from pipeline.recipes.verdicts import Status, Verdicts
 from pipeline.store.fields import Field
 
-Status = Literal["kept", "excluded", "failed"]
-
-
-class Options(BaseModel):
-    """Frozen settings, validated once when the config is read."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), datetime: pa.timestamp("us")}
 
 
 @dataclass(frozen=True)
@@ -32,19 +27,24 @@ class Unit:
     name: str
     files: Mapping[str, File]
     """By their names within the unit."""
-    prefix: str = ""
-    """Comes before the id of each record, in its `sample_id`."""
     data: Any = None
     """Inline JSON."""
+    prefix: str = ""
+    """Comes before the id of each record, in its `sample_id`."""
     ids: Sequence[str] = ()
     """The records that fail if the whole unit does, where they are known without reading it."""
+    bulk: bool = False
+    """Whether it may hold any number of records. Its failure then blocks, and is not counted as one record's."""
+    probe: Any = None
+    """What `probe` said of it. It is known in `encode`."""
 
 
 @dataclass(frozen=True)
 class Record:
-    id: str
+    id: str = ""
     """Within the unit. Empty for a record that is the whole unit."""
-    samples: int = 0
+    samples: int = 1
+    """Only a kept record has any. Where fields have a `Pack` step, this counts tokens."""
     status: Status = "kept"
     reason: str | None = None
     """`kind: details`. Reports count reasons by their kind."""
@@ -53,20 +53,35 @@ class Record:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     excluded_samples: int = 0
     failed_samples: int = 0
+    cut_samples: int = 0
+    """Kept, but shortened to fit."""
     sample_reason: str | None = None
     """Why a kept record lost samples."""
 
 
 @dataclass(frozen=True)
-class Chunk:
-    """Some records, and the arrays that their samples are cut from. Samples follow the records' order."""
+class Records:
+    """Many records of one sample each, as columns. A key may be given as its 64-bit hash."""
 
-    records: Sequence[Record]
-    arrays: Arrays = field(default_factory=dict)
+    ids: pa.Array
+    verdicts: Verdicts
+    keys: Mapping[str, pa.Array]
+    metadata: Mapping[str, pa.Array]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some records, and the arrays that their samples are cut from. Samples follow the records' order.
+
+    Text for a `Lookup` is an array of strings, with None for padding, or an Arrow table with a column each.
+    """
+
+    records: Sequence[Record] | Records
+    arrays: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Rejected(Exception):
-    """A recipe's own verdict on a record. The message is the reason."""
+    """A recipe's own verdict on a record or, where it leaves `encode`, on the unit. The message is the reason."""
 
     status: ClassVar[Status]
 
@@ -85,19 +100,32 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 class Recipe(ABC, Generic[OptionsT]):
     Options: ClassVar[type[Options]] = Options
     revision: ClassVar[int] = 1
-    """Raised whenever the same input would be encoded differently."""
+    """Raised whenever the same input would be encoded differently. A user's recipe is also keyed by its source."""
     keys: ClassVar[Sequence[str]] = ()
-    """The kinds of group key. A group is placed by the first kind that it has."""
+    """The kinds of group key. A group is placed by the first that it has. Without any, copies share a split."""
     unit_is_group: ClassVar[bool] = False
     """Whether all records of a unit share a split."""
-    metadata: ClassVar[pa.Schema] = pa.schema([])
+    keeps_order: ClassVar[bool] = False
+    """Whether records are in order by unit and then as yielded, and not by `sample_id`."""
+    cuts: ClassVar[bool] = False
+    """Whether `cut_rate` applies."""
+    unkeyed: ClassVar[Sequence[str]] = ()
+    """Options that count only through the units and the schema, such as where a file is."""
 
-    def __init__(self, options: OptionsT) -> None:
+    def __init__(self, options: OptionsT, schema: Any = None) -> None:
         self.options = options
+        self.schema = schema
+        """What `merge` returned. It is known from `fields` on."""
 
     @abstractmethod
     def units(self, source: Source) -> Iterable[Unit]:
         """Sorts the source's files into units. Runs in every build, so it should read little."""
+
+    def probe(self, unit: Unit) -> Any:
+        """JSON: what `merge` needs to know of this unit. It is cached, and raising fails the unit."""
+
+    def merge(self, probes: Mapping[str, Any]) -> Any:
+        """JSON: the schema, from each unit's probe by its name. When it changes, everything is encoded again."""
 
     @abstractmethod
     def fields(self) -> dict[str, Field]: ...
@@ -105,3 +133,21 @@ class Recipe(ABC, Generic[OptionsT]):
     @abstractmethod
     def encode(self, unit: Unit) -> Iterator[Chunk]:
         """Yields bounded chunks that account for every record. Raising fails the unit, for this build."""
+
+    @property
+    def metadata(self) -> Mapping[str, type]:
+        """The columns for `filter` and `split`: str, int, float, bool or datetime. It may be a class attribute."""
+        return {}
+
+    @property
+    def duplicates(self) -> Literal["fail", "first", "last", "impossible"]:
+        """What becomes of kept records that have one `sample_id`."""
+        return "fail"
+
+    def describe(self) -> dict[str, str]:
+        """What was inferred, for the summary."""
+        return {}
+
+
+def metadata_schema(columns: Mapping[str, type]) -> pa.Schema:
+    return pa.schema({name: _TYPES[kind] for name, kind in columns.items()})

@@ -22,24 +22,30 @@ class File:
 
 
 def is_litter(name: str) -> bool:
-    """Whether a file or folder is one that macOS leaves beside the real ones."""
-    return name == "__MACOSX" or name.startswith("._")
+    """Whether a file or folder is one that macOS, Office or a tool leaves beside the real ones."""
+    return name in ("__MACOSX", ".ipynb_checkpoints", ".git", ".venv") or name.startswith(("._", "~$"))
 
 
 class Source:
     """Lists files, folders and globs. Names start at the deepest folder that holds them all."""
 
-    def __init__(self, patterns: Sequence[str], base: Path, ignore: Path | None = None) -> None:
+    def __init__(
+        self, patterns: Sequence[str], base: Path, ignore: Path | None = None, beside: Sequence[str] = ()
+    ) -> None:
+        """`beside` are the patterns of other splits, whose names start at the same folder."""
+        self.named: set[str] = set()
+        """The paths of files that a pattern asks for by name or by ending, and not as part of a folder."""
         self.missing: list[str] = []
         """The patterns that match nothing."""
         self.unreadable: dict[str, str] = {}
         """Folders that can't be listed, and why."""
         self._ignore = _identity(str(ignore)) if ignore else None
-        roots, paths = [], []
+        roots, paths = [_expand(pattern, base)[0] for pattern in beside], []
         for pattern in patterns:
             root, found = _expand(pattern, base)
             roots.append(root)
             paths += found
+            self.named.update(() if pattern.endswith("*") else found)
             if not found:
                 self.missing.append(os.path.normpath(base / pattern))
         self.root = os.path.commonpath(roots)
@@ -50,6 +56,10 @@ class Source:
     def under(self, folder: str) -> list[File]:
         """Every file below a folder, also those that the source's patterns leave out."""
         return self._list([os.path.normpath(os.path.join(self.root, folder))], None)
+
+    def ending(self, *endings: str) -> list[File]:
+        """The files whose names end so, in any case."""
+        return [file for file in self.files if file.name.lower().endswith(endings)]
 
     def _ignored(self, store: Path | None) -> str | None:
         """A glob can reach into the store without passing through its folder."""

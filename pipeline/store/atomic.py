@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,7 +40,20 @@ def write_json(path: Path, value: object) -> None:
 
 def write_table(path: Path, table: pa.Table) -> None:
     with replacing(path) as scratch:
-        pq.write_table(table, scratch)
+        # Parquet would otherwise try a dictionary, and keep statistics, for columns of millions of distinct values.
+        coded = [column.name for column in table.schema if pa.types.is_dictionary(column.type)]
+        pq.write_table(table, scratch, use_dictionary=coded, write_statistics=False, compression="lz4")
+
+
+def copy(source: Path, path: Path) -> None:
+    with replacing(path) as scratch:
+        shutil.copyfile(source, scratch)
+
+
+def sweep(folder: Path) -> None:
+    """Deletes the scratch files of writers that were killed. Nothing may be writing there."""
+    for path in folder.glob(".*.tmp"):
+        path.unlink(missing_ok=True)
 
 
 def _flush(path: Path) -> None:

@@ -11,6 +11,8 @@ from pipeline.store.chunks import StoredFile
 from pipeline.store.settings import LoaderSettings
 from pipeline.store.version import Version
 
+_MEND = "`pipeline build` mends the version that today's source and settings give."
+
 
 @dataclass(frozen=True)
 class DatasetFolder:
@@ -35,7 +37,7 @@ class DatasetFolder:
 
     def latest(self) -> str | None:
         try:
-            return (self.root / "latest").read_text(encoding="utf-8").strip()
+            return (self.root / "latest").read_text("utf-8", "replace").strip()
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -71,11 +73,9 @@ class DatasetFolder:
         try:
             size = path.stat().st_size
         except FileNotFoundError:
-            raise StoreError(f"{path} is missing. Run `pipeline build` to make it again.") from None
+            raise StoreError(f"{path} is missing. {_MEND}") from None
         if size != file.size:
-            raise StoreError(
-                f"{path} has {size:,} bytes, expected {file.size:,}. Run `pipeline build` to make it again."
-            )
+            raise StoreError(f"{path} has {size:,} bytes, expected {file.size:,}. {_MEND}")
         return path
 
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-PAD, UNK = "<PAD>", "<UNK>"
-UNK_ID = 1
-FIRST_ID = 2
+PAD, UNK, MISSING = "<PAD>", "<UNK>", "<MISSING>"
+PAD_ID, UNK_ID = 0, 1
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,41 @@ class Span:
 
 @dataclass(frozen=True)
 class Lookup:
-    """Replaces each integer by its id in a vocabulary, fitted on train in ascending order."""
+    """Replaces each integer, or with `text` each string, by its id in a vocabulary that is fitted on train."""
 
-    vocabulary: str
+    vocabulary: str | tuple[str, ...]
+    """Or one for each column."""
+    text: bool = False
+    classes: bool = False
+    """Class labels come from all splits, and start at 0: they have no `<PAD>` or `<UNK>`."""
+    most: int | None = None
+    """Keeps this many ids, commonest first. Otherwise all values are kept, ascending."""
+    always: tuple[Any, ...] = ()
+    """Values that the vocabulary has, whatever the data."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.vocabulary,) if isinstance(self.vocabulary, str) else self.vocabulary
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return () if isinstance(self.vocabulary, str) else self.vocabulary
+
+    @property
+    def reserved(self) -> list[str]:
+        return [] if self.classes else [PAD, UNK]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Scales each column by train's range, and replaces NaN by train's mean.
+
+    The array is float32. After `columns` it holds, for each of `wide`, what float32 lost of that column.
+    """
+
+    columns: tuple[str, ...]
+    method: Literal["minmax", "standard", "none"] = "minmax"
+    wide: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,8 +82,25 @@ class Affine:
     shift: float = 0.0
 
 
-Step = Lookup | Affine
-_STEPS: dict[str, type[Step]] = {"lookup": Lookup, "affine": Affine}
+@dataclass(frozen=True)
+class Pack:
+    """Makes sequences of stored tokens, after splitting and without copying. All fields then have this step.
+
+    A record's tokens are cut into pieces of the field's length. With `join="none"` each piece is a sample;
+    `whole` joins pieces while they fit; `fill` cuts wherever a sample is full.
+    """
+
+    join: Literal["none", "whole", "fill"]
+    gives: Literal["values", "positions", "mask"] = "values"
+    pad: int = 0
+    first: int | None = None
+    """Replaces the first value of each piece."""
+    fixed: bool = False
+    """Pads to the field's length, and not only to the longest of the batch."""
+
+
+Step = Lookup | Scale | Affine | Pack
+_STEPS: dict[str, type[Step]] = {"lookup": Lookup, "scale": Scale, "affine": Affine, "pack": Pack}
 
 
 @dataclass(frozen=True)
@@ -69,21 +117,61 @@ class Field:
     step: Step | None = None
     stored: str | None = None
     """The array's dtype, where it differs from `dtype`."""
+    channels_last: bool = False
+    """Whether the first axis of `shape` is stored, and stays in memory, last."""
+    kept: tuple[str, ...] | None = None
+    """Which of its step's columns are delivered, where `fitted_from` chose them."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
+        object.__setattr__(self, "shape", tuple(map(int, self.shape)))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names along the last axis, where it has any."""
+        return self.kept or self.stored_columns
+
+    @property
+    def stored_columns(self) -> tuple[str, ...]:
+        return self.step.columns if isinstance(self.step, Lookup | Scale) else ()
+
+    @property
+    def memory_shape(self) -> tuple[int, ...]:
+        return (*self.shape[1:], self.shape[0]) if self.channels_last else tuple(self.shape)
+
+    @property
+    def layout(self) -> "Layout":
+        """Of its array."""
+        dtype, row = self.stored or self.dtype, self.memory_shape[self.span.axes if self.span else 0 :]
+        match self.step:
+            case Pack():
+                row = ()
+            case Scale(columns, _, wide):
+                dtype, row = "float32", (*row[:-1], len(columns) + len(wide))
+            case Lookup() as step:
+                dtype = "int32" if step.text else dtype
+                row = (*row[:-1], len(step.columns)) if step.columns else row
+        return Layout(np.dtype(dtype).name, row)
 
     def to_json(self) -> dict[str, Any]:
         kinds = {kind: name for name, kind in _STEPS.items()}
-        step = self.step and {"kind": kinds[type(self.step)], **asdict(self.step)}
-        return {**asdict(self), "shape": list(self.shape), "step": step}
+        return {**asdict(self), "step": self.step and {"kind": kinds[type(self.step)], **asdict(self.step)}}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Field":
-        step = dict(data["step"] or {})
+        step = _frozen(data["step"] or {})
         parts = {
-            "shape": tuple(data["shape"]),
             "span": data["span"] and Span(**data["span"]),
             "step": _STEPS[step.pop("kind")](**step) if step else None,
         }
-        return cls(**{**data, **parts})
+        return cls(**{**_frozen(data), **parts})
+
+
+def _frozen(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in data.items()}
+
+
+Fields = Mapping[str, Field]
 
 
 class Layout(NamedTuple):
@@ -101,17 +189,26 @@ class Layout(NamedTuple):
         return int(np.prod(self.shape, dtype=np.int64)) * np.dtype(self.dtype).itemsize
 
 
-def layouts(fields: Mapping[str, Field]) -> dict[str, Layout]:
+def layouts(fields: Fields) -> dict[str, Layout]:
     """The arrays that every chunk with samples must hold for these fields."""
-    arrays = {}
-    for field in fields.values():
-        row = field.shape
-        if span := field.span:
-            row = row[span.axes :]
-            arrays[span.start] = Layout("int64", ())
-        arrays[field.array] = Layout(field.stored or field.dtype, row)
-    return arrays
+    starts = {field.span.start: Layout("int64", ()) for field in fields.values() if field.span}
+    return {**starts, **{field.array: field.layout for field in fields.values()}}
 
 
-def fields_to_json(fields: Mapping[str, Field]) -> dict[str, Any]:
+def lookups(fields: Fields) -> dict[str, Lookup]:
+    """By vocabulary."""
+    steps = ((field.step, field.kept) for field in fields.values() if isinstance(field.step, Lookup))
+    return {name: step for step, kept in steps for name in kept or step.names}
+
+
+def text_vocabularies(fields: Fields) -> list[str]:
+    return sorted(name for name, step in lookups(fields).items() if step.text)
+
+
+def packing(fields: Fields) -> tuple[Pack, int] | None:
+    """The step and the length that the fields share, where they are sequences."""
+    return next(((field.step, field.shape[0]) for field in fields.values() if isinstance(field.step, Pack)), None)
+
+
+def fields_to_json(fields: Fields) -> dict[str, Any]:
     return {name: field.to_json() for name, field in fields.items()}

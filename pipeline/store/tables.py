@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from pipeline.errors import StoreError
 
+CODED = pa.dictionary(pa.int32(), pa.string())
+
 
 def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
     try:
@@ -33,5 +35,36 @@ def distinct(column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.i
     """A column's different values, in order of appearance, and each row's place among them."""
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
+    if column.type == CODED:
+        used, codes = distinct(column.indices)
+        return column.dictionary.take(used), codes
     encoded = column.dictionary_encode(null_encoding="encode")
     return encoded.dictionary, numbers(encoded.indices)
+
+
+def as_arrow(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    """Numbers as a column, without a copy. `pa.array` would import pandas."""
+    mask = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    data = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [mask, data])
+
+
+def coded(codes: NDArray[Any], values: pa.Array) -> pa.DictionaryArray:
+    """Text with few distinct values, which is then a small number a row in memory and on disk. Null at -1."""
+    return pa.DictionaryArray.from_arrays(as_arrow(codes.astype(np.int32, copy=False), codes >= 0), values, safe=False)
+
+
+def codes_in(column: pa.ChunkedArray, values: Sequence[str]) -> NDArray[np.int8]:
+    """Each row's place among a few known values, or -1."""
+    places = {value: place for place, value in enumerate(values)}
+    parts = [np.zeros(0, np.int8)]
+    for chunk in column.dictionary_encode().chunks:
+        table = np.array([*(places.get(value, -1) for value in chunk.dictionary.to_pylist()), -1], np.int8)
+        parts.append(table[numbers(chunk.indices.fill_null(-1) if chunk.null_count else chunk.indices)])
+    return np.concatenate(parts)
+
+
+def plain(table: pa.Table) -> pa.Table:
+    """With coded columns as ordinary text."""
+    kinds = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in table.schema.types)
+    return table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))

@@ -1,7 +1,7 @@
 """The format of `manifest.json`."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,15 @@ from pipeline.errors import StoreError
 from pipeline.store.atomic import write_json
 from pipeline.store.chunks import StoredFile
 from pipeline.store.fields import Field, fields_to_json
+from pipeline.store.index import Blocks
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
-INDEX_BLOCK = 1 << 20
-"""Samples in each row of a split's index file, but for the last."""
+_FILES = ("records", "chunks", "ids")
 
 Vocabularies = dict[str, list[Any]]
+Ranges = dict[str, dict[str, float]]
+"""By column: `min`, `max`, `mean` and `std`."""
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,14 @@ class SplitInfo:
     failed: int
     """Failed or missing records, plus failed samples."""
     index: StoredFile
-    """The chunk and row of each sample, in order, as pairs of int32."""
-    offsets: list[int]
-    """Where each block of the index starts."""
+    blocks: Blocks
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "index": self.index._asdict()}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "SplitInfo":
+        return cls(**{**data, "index": StoredFile(**data["index"])})
 
 
 @dataclass(frozen=True)
@@ -36,24 +43,33 @@ class Version:
     created: str
     recipe: str
     options: dict[str, Any]
+    schema: Any
+    """What the recipe learned from the source as a whole."""
+    metadata: list[str]
     units: int
     fields: dict[str, Field]
     vocabularies: Vocabularies
+    ranges: Ranges
     splits: dict[str, SplitInfo]
     records: StoredFile
     chunks: StoredFile
+    ids: StoredFile | None
+    """The id of each entry of the chunks' dictionaries, where fields hold text."""
 
     @property
     def tables(self) -> list[StoredFile]:
         """The version's own files. The chunk table names the shards, which versions share."""
-        return [self.records, self.chunks, *(split.index for split in self.splits.values())]
+        return [*self.files.values(), *(split.index for split in self.splits.values())]
+
+    @property
+    def files(self) -> dict[str, StoredFile]:
+        return {name: file for name in _FILES if (file := getattr(self, name))}
 
     def write(self, path: Path) -> None:
         parts = {
             "fields": fields_to_json(self.fields),
-            "splits": {name: {**asdict(s), "index": s.index._asdict()} for name, s in self.splits.items()},
-            "records": self.records._asdict(),
-            "chunks": self.chunks._asdict(),
+            "splits": {name: split.to_json() for name, split in self.splits.items()},
+            **{name: file._asdict() for name, file in self.files.items()},
         }
         write_json(path, {"format": FORMAT, **vars(self), **parts})
 
@@ -67,12 +83,8 @@ class Version:
                 )
             parts = {
                 "fields": {name: Field.from_json(field) for name, field in data["fields"].items()},
-                "splits": {
-                    name: SplitInfo(**{**split, "index": StoredFile(**split["index"])})
-                    for name, split in data["splits"].items()
-                },
-                "records": StoredFile(**data["records"]),
-                "chunks": StoredFile(**data["chunks"]),
+                "splits": {name: SplitInfo.from_json(split) for name, split in data["splits"].items()},
+                **{name: StoredFile(**data[name]) for name in _FILES if data[name]},
             }
             return cls(**{**data, **parts})
         except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:

@@ -1,4 +1,3 @@
-import re
 import shutil
 
 import dagster as dg
@@ -10,12 +9,6 @@ from pipeline.config.load import load_project
 from tests.support.workspace import REPOSITORY
 
 ASSETS = ["catalog", "shards", "cache_index", "splits", "samples", "fitted", "manifest"]
-
-
-def losses(space, example, dataset, epochs):
-    output = space.python(REPOSITORY / "examples" / example, dataset, "--epochs", epochs)
-    assert output.returncode == 0, output.stderr
-    return [float(loss) for loss in re.findall(r"train loss (\S+)", output.stdout)]
 
 
 def test_a_dataset_is_a_chain_of_seven_assets_with_checks_at_their_levels(space):
@@ -38,8 +31,14 @@ def test_the_checked_in_project_builds_and_trains(space):
     result = space.dagster()
     assert result.returncode == 0, result.stderr
     assert (space.root / "store/mania7k/latest").read_text().strip() in result.stderr
-    first, *_, last = losses(space, "train_beatmaps.py", "store/mania7k", 3)
-    assert last < first
+    for recipe, dataset in {
+        "beatmaps": "mania7k",
+        "table": "customers",
+        "captions": "shapes",
+        "text": "stories",
+    }.items():
+        first, last = space.train(recipe, 2, f"store/{dataset}")["val loss"]
+        assert last < first
 
 
 def test_a_blocked_run_fails_and_so_does_manifest_alone(songs):
@@ -60,5 +59,5 @@ def test_real_songs_build_and_train(corpus, space, keys, charts, samples):
     bundle = load_bundle(space.store)
     assert bundle.train_sample_count + bundle.val_sample_count == samples
     assert bundle.manifest.records()["status"].to_pylist().count("kept") == charts
-    first, last = losses(space, "train_beatmaps.py", space.store, 2)
+    first, last = space.train("beatmaps", 2)["train loss"]
     assert last < first

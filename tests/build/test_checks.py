@@ -3,16 +3,14 @@ import shutil
 import pytest
 
 from pipeline import PipelineError
-from pipeline.recipes import BUILT_IN
 from tests.support.recipes import write_scripts
 from tests.support.songs import chart, taps, write_set
 from tests.support.workspace import Workspace, assert_same
 
 
 @pytest.fixture
-def scripted(tmp_path, monkeypatch):
-    monkeypatch.setitem(BUILT_IN, "scripted", "tests.support.recipes:Scripted")
-    return Workspace(tmp_path, recipe="scripted", split={"val": 0})
+def scripted(tmp_path):
+    return Workspace(tmp_path, recipe="tests.support.recipes:Scripted", split={"val": 0})
 
 
 def test_source_present_blocks_an_empty_or_missing_source(space):
@@ -25,6 +23,7 @@ def test_source_present_blocks_a_source_that_lost_over_half(songs):
     for number in range(4):
         shutil.rmtree(songs.source / f"set {number}")
     assert "holds 2 units, and held 6" in songs.blocked("source_present")
+    songs.configure(source=songs.source).blocked("source_present")
     songs.configure(checks={"max_shrink": 0.7}).build()
 
 
@@ -100,16 +99,21 @@ def test_a_broken_record_that_the_filter_rules_out_is_excluded_not_failed(songs)
 
 
 def test_splits_not_empty_explains_a_single_group_and_a_strict_filter(songs):
-    assert "filter: it does not meet notes > 999" in songs.configure(filter=[["notes", ">", 999]]).blocked(
-        "splits_not_empty"
-    )
+    assert "filter (notes > 999)" in songs.configure(filter=[["notes", ">", 999]]).blocked("splits_not_empty")
     assert "a single group" in songs.configure(filter=[], source="source/set 0").blocked("splits_not_empty")
 
 
 def test_loads_blocks_a_version_that_cannot_be_read(scripted):
-    write_scripts(scripted, one={"shift": 5})
-    assert "outside the array 'b'" in scripted.blocked("loads")
+    write_scripts(scripted, one={})
+    assert "can't be read as its fields" in scripted.configure(recipe="tests.support.recipes:Unreadable").blocked(
+        "loads"
+    )
     assert not list(scripted.store.glob("versions/*"))
+
+
+def test_a_span_that_leaves_its_array_fails_the_unit(scripted):
+    write_scripts(scripted, one={"shift": 5})
+    assert "bad span: 'b' takes rows 5 to 6 of 'b', which has 1" in scripted.blocked("failure_count")
 
 
 def test_split_balance_warns_by_samples_not_groups(space):

@@ -3,9 +3,10 @@ import pyarrow as pa
 import pytest
 
 from pipeline import PipelineError, load_bundle
-from pipeline.build.groups import join, place_by_hash
-from pipeline.build.records import hash_keys
+from pipeline.build.groups import join
+from pipeline.build.placing import by_hash
 from pipeline.build.split_files import read_ids
+from pipeline.store.hashing import hash_keys
 from tests.support.songs import write_set
 
 
@@ -21,9 +22,9 @@ def list_splits(space, **lists):
 
 def test_shares_hold_for_groups_with_many_keys():
     names = [str(number) for number in range(60_000)]
-    first, second = hash_keys("a", (str(int(n) // 3) for n in names)), hash_keys("b", names)
-    group, values = join([pa.chunked_array([first]), pa.chunked_array([second])], pa.chunked_array([names]))
-    places = place_by_hash(values, {"val": 0.1, "test": 0.2}, 42)[group]
+    first, second = hash_keys("a", pa.array(np.arange(60_000) // 3)), hash_keys("b", pa.array(names))
+    group = join([pa.chunked_array([first]), pa.chunked_array([second])], pa.chunked_array([names]))
+    places = by_hash(group, {"val": 0.1, "test": 0.2}, 42)
     np.testing.assert_allclose(np.bincount(places) / len(names), [0.7, 0.1, 0.2], atol=0.01)
     assert (places.reshape(-1, 3) == places[::3, None]).all()
 
@@ -80,7 +81,7 @@ def test_split_files_read_the_same_however_they_were_saved(tmp_path, content):
 
 def test_a_split_file_without_the_column_says_so(tmp_path):
     (tmp_path / "ids.csv").write_text("name\na.osu\n")
-    with pytest.raises(PipelineError, match=r"train_path: .* has no sample_id column"):
+    with pytest.raises(PipelineError, match=r"train_path: .* has no column 'sample_id'"):
         read_ids(tmp_path / "ids.csv", "train_path")
 
 

@@ -37,7 +37,7 @@ def test_values_mean_what_they_say(load):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_config_saved_on_windows_reads_the_same(load, encoding):
     text = MINIMAL.replace("songs", "Músicas").replace("\n", "\r\n")
-    assert load(text, encoding).datasets["d"].source == ("Músicas",)
+    assert load(text, encoding).datasets["d"].patterns == ["Músicas"]
 
 
 def test_home_and_variables_expand(load, monkeypatch, tmp_path):

@@ -5,8 +5,7 @@ import os
 
 import numpy as np
 
-from pipeline.recipes.protocol import Chunk, Recipe, Record, Unit
-from pipeline.store.fields import Field, Span
+from pipeline import Affine, Chunk, Field, Recipe, Record, Span, Unit
 
 
 class Scripted(Recipe):
@@ -29,6 +28,11 @@ class Scripted(Recipe):
         records += [Record(f"bad {at}", 0, "failed", "scripted: as told") for at in range(failed)]
         order = sorted(arrays, reverse=script.get("reverse", False))
         yield Chunk(records, {name: arrays[name] for name in order if arrays[name] is not None})
+
+
+class Unreadable(Scripted):
+    def fields(self):
+        return {**super().fields(), "c": Field("a", "int64", (2,), step=Affine(0.5), stored="float32")}
 
 
 def write_scripts(space, **scripts):

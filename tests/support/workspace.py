@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from pipeline.build.context import Build
 from pipeline.build.steps import STEPS
 from pipeline.cli.main import main
 from pipeline.config.load import load_project
+from pipeline.errors import ConfigError
 from pipeline.store.tables import read_table
 
 REPOSITORY = Path(__file__).parents[2]
@@ -81,6 +83,23 @@ class Workspace:
     def dagster(self, selection="*"):
         return self.python("-m", "dagster", "asset", "materialize", "-m", "pipeline.definitions", "--select", selection)
 
+    def train(self, recipe, epochs, dataset="store/data"):
+        """Each score that the recipe's example prints, by epoch."""
+        result, scores = self.python(REPOSITORY / f"examples/train_{recipe}.py", dataset, "--epochs", epochs), {}
+        assert result.returncode == 0, result.stderr
+        for name, value in re.findall(r"  (\w+ \w+) ([\d.]+)", result.stdout):
+            scores.setdefault(name, []).append(float(value))
+        return scores
+
+    def refused(self):
+        """The message of the config error that stops the build."""
+        with pytest.raises(ConfigError) as caught:
+            self.attempt()
+        return str(caught.value)
+
+    def outcomes(self):
+        return {name: f"{row['status']}: {row['reason']}" for name, row in self.ledger().items()}
+
     @property
     def latest(self):
         path = self.store / "latest"
@@ -95,7 +114,7 @@ class Workspace:
         return {row["sample_id"]: row for row in read_table(self.store / "work" / "samples.parquet").to_pylist()}
 
     def read(self, split="train"):
-        return joined(self.manifest.split(split).batch(512).loader())
+        return joined(self.manifest.split(split).batch(100_000).loader())
 
     def everything(self):
         return {f"{split}/{name}": each for split in self.manifest.splits for name, each in self.read(split).items()}

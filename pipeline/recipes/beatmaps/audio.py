@@ -78,7 +78,7 @@ def _decode(path: str, name: str, rate: int) -> Iterator[Wave | None]:
             convert = resampler.resample_chunk if file.samplerate != rate else lambda wave, last=False: wave
             mix = np.full(file.channels, 1 / file.channels, np.float32)
             read = made = 0
-            while len(block := file.read(_READ_FRAMES, dtype="float32", always_2d=True)):
+            for block in _blocks(file):
                 if (read := read + len(block)) > MAX_HOURS * 3600 * file.samplerate:
                     raise Failed(f"audio too long: {name!r} runs for over {MAX_HOURS} hours")
                 wave = convert(block @ mix)
@@ -95,6 +95,21 @@ def _decode(path: str, name: str, rate: int) -> Iterator[Wave | None]:
         raise Failed(
             f"audio can't be decoded: {name!r} is damaged, or not MP3, Ogg, WAV or FLAC. Download the set again"
         ) from error
+
+
+def _blocks(file: _Stream) -> Iterator[Wave]:
+    """Ends where the decoder gives up, as it may on a tag after the last frame. The notes show if that was early."""
+    while True:
+        block = np.full((_READ_FRAMES, file.channels), np.nan, np.float32)
+        try:
+            if not len(block := file.read(out=block)):
+                return
+        except soundfile.LibsndfileError as error:
+            if error.code == _SYSTEM_ERROR:
+                raise
+            yield block[~np.isnan(block[:, 0])]
+            return
+        yield block
 
 
 def _mel_power(frames: Wave, options: BeatmapOptions) -> Iterator[NDArray[np.float32]]:

@@ -54,7 +54,7 @@ class Chart:
     """Sections are parsed on demand, so a chart of another mode, or a storyboard, costs almost nothing."""
 
     def __init__(self, data: bytes) -> None:
-        text = "\n" + decode(data).replace("\r\n", "\n").replace("\r", "\n")
+        text = "\n" + decode(data)
         marks = list(_SECTION.finditer(text))
         if not marks:
             found = f"it starts with {text.strip()[:40]!r}" if text.strip() else "the file is empty"
@@ -128,7 +128,9 @@ class Chart:
         if kind & _SPINNER:
             return None
         if kind & _HOLD:
-            end = cells[5].partition(":")[0] if len(cells) > 5 else ""
+            end, colon, _ = "".join(cells[5:6]).partition(":")
+            if not colon and len(cells) < 7 and _number(end) + self._shift < start:
+                raise ValueError(end)  # Cut within the number.
             return x, start, max(start, _number(end) + self._shift) if end else start
         raise ValueError(kind)
 

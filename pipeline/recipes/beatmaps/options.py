@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pipeline.recipes.protocol import Options
+from pipeline.recipes.options import Options
 
 
 class BeatmapOptions(Options):

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from pipeline.recipes.beatmaps.chart import MANIA, Chart, Notes
@@ -24,6 +23,11 @@ if TYPE_CHECKING:
     from pipeline.recipes.beatmaps.audio import Song
 
 _MODES = {0: "osu!standard", 1: "osu!taiko", 2: "osu!catch"}
+_METADATA: dict[str, type] = {
+    **dict.fromkeys(("title", "artist", "creator", "difficulty_name"), str),
+    **dict.fromkeys(("set_id", "notes", "holds"), int),
+    **dict.fromkeys(("overall_difficulty", "length", "notes_per_second"), float),
+}
 
 
 @dataclass(frozen=True)
@@ -41,20 +45,7 @@ class Beatmaps(Recipe[BeatmapOptions]):
     revision = 1
     keys = ("song", "set_id", "audio")
     unit_is_group = True
-    metadata = pa.schema(
-        {
-            "title": pa.string(),
-            "artist": pa.string(),
-            "creator": pa.string(),
-            "difficulty_name": pa.string(),
-            "set_id": pa.int64(),
-            "overall_difficulty": pa.float64(),
-            "notes": pa.int64(),
-            "holds": pa.int64(),
-            "length": pa.float64(),
-            "notes_per_second": pa.float64(),
-        }
-    )
+    metadata = _METADATA
 
     @property
     def _tiles(self) -> Tiles:
@@ -167,7 +158,7 @@ class Beatmaps(Recipe[BeatmapOptions]):
         if (late := int((starts > song.seconds * 1000).sum())) * 10 > len(starts):
             raise Failed(
                 f"notes past the audio's end: {late} of {len(starts)} come after {chart.audio!r} ends "
-                f"at {song.seconds:.1f} s. The audio may be cut off, or another song's"
+                f"at {song.seconds:.1f} s. It may be cut off, another song's, or a VBR MP3 without a length header"
             )
         targets = np.arange(options.context_events, len(events))
         seconds = events.seconds[targets - (options.anchor == "previous")]

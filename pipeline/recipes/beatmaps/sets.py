@@ -44,7 +44,7 @@ def find_sets(source: Source) -> Iterator[Unit]:
         # A source that names charts, not folders, means them with their audio.
         sounds = audio[folder] or _audio_by_set(source.under(folder), folders)[folder]
         files = {file.name.removeprefix(prefix): file for file in (*charts, *sounds)}
-        yield Unit(folder or ".", files, prefix, ids=list(files)[: len(charts)])
+        yield Unit(folder or ".", files, prefix=prefix, ids=list(files)[: len(charts)])
 
 
 def _audio_by_set(files: Iterable[File], folders: Mapping[str, object]) -> dict[str, list[File]]:

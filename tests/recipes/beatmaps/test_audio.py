@@ -51,3 +51,10 @@ def test_a_click_lands_on_its_frame_in_every_format(tmp_path, ending):
     soundfile.write(tmp_path / f"click.{ending}", wave, 44100)
     song = analyse(str(tmp_path / f"click.{ending}"), "click", BeatmapOptions())
     assert song.decibels.sum(axis=0).argmax() == 60
+
+
+def test_padding_after_a_real_mp3_loses_none_of_it(corpus, tmp_path):
+    (song,) = (corpus / "beatmaps/songs").glob("727723*/audio.mp3")
+    (tmp_path / "padded.mp3").write_bytes(song.read_bytes() + bytes(2000))
+    padded, whole = (analyse(str(path), "audio", BeatmapOptions()) for path in (tmp_path / "padded.mp3", song))
+    assert padded.seconds == pytest.approx(whole.seconds, abs=0.06)

@@ -19,7 +19,7 @@ def lenient(space):
 
 def outcomes(space):
     space.build()
-    return {name: f"{row['status']}: {row['reason']}" for name, row in space.ledger().items()}
+    return space.outcomes()
 
 
 def test_an_archive_gives_the_same_batches_as_its_folder(lenient):

@@ -1,11 +1,17 @@
-"""Paths in the config."""
+"""What settings are made of: a frozen base, paths and lists."""
 
 import os
 import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+
+
+class Options(BaseModel):
+    """Frozen settings, validated once when the config is read."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 def _expand(text: str) -> str:
@@ -16,14 +22,14 @@ def _expand(text: str) -> str:
 
     # Only the braced form: song names have dollar signs.
     path = os.path.expanduser(re.sub(r"\$\{(\w+)\}", variable, text))
-    if not path.strip() or "\0" in path:
+    if not path.strip() or b"\0" in os.fsencode(path):
         raise ValueError("should be a path")
     if re.match(r"\w+://", path):
         raise ValueError("should be a local path, not a URL")
     return path
 
 
-def _locate(value: object, info: ValidationInfo) -> Path:
+def locate(value: object, info: ValidationInfo) -> Path:
     if not isinstance(value, str):
         raise ValueError("should be a path")
     return Path(os.path.abspath(os.path.join((info.context or {}).get("base", ""), _expand(value))))
@@ -32,5 +38,8 @@ def _locate(value: object, info: ValidationInfo) -> Path:
 Expanded = Annotated[str, AfterValidator(_expand)]
 """With `~` and `${VAR}` filled in, but still relative where it was written so."""
 
-ConfigPath = Annotated[Path, BeforeValidator(_locate)]
+ConfigPath = Annotated[Path, BeforeValidator(locate)]
 """Absolute. A relative one starts at the config's folder."""
+
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])]
+"""A list, which may be written as its one item."""

@@ -1,0 +1,101 @@
+"""The checks that hold a build against the last published version."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.build.context import Build
+from pipeline.build.draft import draft
+from pipeline.build.observing import Observed, observe
+from pipeline.build.step import Check, Verdict
+from pipeline.errors import StoreError, count, listing
+from pipeline.recipes.verdicts import STATUSES
+from pipeline.store.tables import codes_in, numbers, read_table
+from pipeline.store.version import SPLITS, Version
+
+_FIRST = Verdict(True, "There is no earlier version to compare with.")
+_SAME = Verdict(True, "This is the published version.")
+_CHANCE = 1.95  # Kolmogorov's: two samples of one distribution differ by more in one case of a thousand.
+
+
+def _distance(old: Observed, new: Observed) -> float:
+    """The largest difference in the share of values up to some value, or for texts also at one. 0 if it is chance."""
+    if not len(old.values) or not len(new.values) or (old.values.dtype.kind == "U") != (new.values.dtype.kind == "U"):
+        return float(len(old.values) + len(new.values) > 0)
+    values, places = np.unique(np.concatenate([old.values, new.values]), return_inverse=True)
+    before, after = (
+        np.bincount(part, minlength=len(values)) / len(part) for part in np.split(places, [len(old.values)])
+    )
+    distance = float(max(np.abs(np.cumsum(after - before)).max(), np.abs(after - before).max()))
+    return distance if distance > _CHANCE * (1 / old.samples + 1 / new.samples) ** 0.5 else 0
+
+
+@Check
+def drift(build: Build) -> Verdict:
+    """No field of train has moved by more than `checks.max_drift` since the last published version."""
+    if (previous := build.previous()) is None or previous.version == build.facts("fitted")["_version"]:
+        return _SAME if previous else _FIRST
+    try:
+        old, new = (observe(build.folder, version, "train") for version in (previous, draft(build)))
+    except StoreError as error:
+        return Verdict(False, f"The versions can't be compared: {error}")
+    limit, distances = build.config.checks.max_drift, {n: _distance(old[n], new[n]) for n in new if n in old}
+    if moved := sorted((name for name in distances if distances[name] > limit), key=lambda name: -distances[name]):
+        lines = [f"{name} by {distances[name]:.2f}{_medians(old[name], new[name])}" for name in moved]
+        return Verdict(False, f"Since version {previous.version}, train has moved in {listing(lines, 8)}.")
+    return Verdict(True, f"{count(len(distances), 'column')} of train agree with version {previous.version}.")
+
+
+def _medians(*sides: Observed) -> str:
+    if all(side.values.dtype.kind in "iuf" and len(side.values) for side in sides):
+        return f" (median {' to '.join(f'{np.median(side.values):.6g}' for side in sides)})"
+    return ""
+
+
+def _renumbered(previous: Version, version: Version) -> list[str]:
+    lines = []
+    for name, new in version.vocabularies.items():
+        old = previous.vocabularies.get(name, [])
+        if changed := [at for at, (was, now) in enumerate(zip(old, new, strict=False)) if was != now]:
+            at = changed[0]
+            lines.append(
+                f"{count(len(changed), 'id')} of {name!r} changed: id {at} was {old[at]!r} and is {new[at]!r}."
+            )
+    advice = f" `fitted_from: {previous.version}` keeps the ids that older checkpoints know."
+    return [listing(lines, separator="\n") + advice] if lines else []
+
+
+def _kept(build: Build, version: Version) -> tuple[pa.ChunkedArray, np.ndarray, np.ndarray]:
+    ledger = read_table(build.folder.path(version.records), ("sample_id", "split", "status", "group"))
+    kept = codes_in(ledger["status"], STATUSES) == 0
+    return (
+        ledger["sample_id"].filter(kept),
+        codes_in(ledger["split"], SPLITS)[kept],
+        numbers(ledger["group"].filter(kept)),
+    )
+
+
+def _moved(build: Build, previous: Version, version: Version) -> list[str]:
+    try:
+        (old_ids, old, old_groups), (ids, new, groups) = _kept(build, previous), _kept(build, version)
+    except StoreError as error:
+        return [f"Splits can't be compared: {error}"]
+    if not len(old):
+        return []
+    # Ids that can't repeat are row numbers, which pass to other rows. Only its group then tells a record.
+    known = (groups, pa.array(old_groups)) if build.recipe.duplicates == "impossible" else (ids, old_ids)
+    before = numbers(pc.index_in(*known).fill_null(-1))
+    moved = np.flatnonzero((before >= 0) & (old[before] != new)).tolist()
+    first = [f"{ids[row]} ({SPLITS[old[before[row]]]} to {SPLITS[new[row]]})" for row in moved[:3]]
+    return [f"{count(len(moved), 'record')} changed split: {listing(first, total=len(moved))}."] if first else []
+
+
+@Check
+def stable(build: Build) -> Verdict:
+    """Since the last published version, no id was renumbered and no record changed split."""
+    if (previous := build.previous()) is None or previous.version == build.facts("fitted")["_version"]:
+        return _SAME if previous else _FIRST
+    version = draft(build)
+    if lines := _renumbered(previous, version) + _moved(build, previous, version):
+        return Verdict(False, "\n".join(lines))
+    return Verdict(True, f"Ids and splits agree with version {previous.version}.")

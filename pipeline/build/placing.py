@@ -1,0 +1,105 @@
+"""The methods that place groups in splits. Each takes a row per record, and gives positions in `SPLITS`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.store.hashing import Hashes, mix
+from pipeline.store.runs import Whole
+from pipeline.store.version import SPLITS
+
+Places = NDArray[np.int8]
+Shares = Mapping[str, float]
+
+TRAIN, VAL, TEST = range(len(SPLITS))
+_REVISED = 100  # Groups that an exact search may exchange, from each side.
+_FINEST = 1 << 22  # Steps in which that search counts.
+
+
+def by_hash(group: Hashes, shares: Shares, seed: int) -> Places:
+    """Val and test take opposite ends of the range, so changing one's share never moves the other."""
+    draw = (mix(group, str(seed)) >> np.uint64(11)) / 2.0**53
+    places = np.zeros(len(group), np.int8)
+    places[draw < shares.get("val", 0)] = VAL
+    places[draw >= 1 - shares.get("test", 0)] = TEST
+    return places
+
+
+def by_time(group: Hashes, sizes: Whole, times: NDArray[np.int64], shares: Shares) -> Places:
+    """`times` are ranks. A group is as late as its latest record, and groups of one time stay together."""
+    values, member = np.unique(group, return_inverse=True)
+    latest = np.zeros(len(values), np.int64)
+    np.maximum.at(latest, member, times)
+    time = latest[member]
+    used = np.flatnonzero(totals := np.bincount(time, sizes))
+    later = np.cumsum(totals[used][::-1])[::-1]
+    places, end, share = np.zeros(len(group), np.int8), len(used), 0.0
+    waiting = [name for name in ("test", "val") if name in shares]
+    for name in list(waiting):
+        share, least = share + shares[name], max(min(len(waiting), end - 1), 1)  # Each earlier split needs a time.
+        waiting.remove(name)
+        if end > least:
+            end = least + int(np.abs(later[least:end] - share * later[0]).argmin())
+            places[(time >= used[end]) & (places == TRAIN)] = SPLITS.index(name)
+    return places
+
+
+def balanced(group: Hashes, sizes: Whole, classes: Whole, shares: Shares, seed: int) -> Places:
+    """Meets the shares within each class. A group counts for the class of most of its samples."""
+    draws, member = np.unique(mix(group, str(seed)), return_inverse=True)
+    totals = np.bincount(member, sizes, len(draws)).astype(np.int64)
+    stratum, width = np.zeros(len(draws), np.int64), int(classes.max(initial=0)) + 1
+    if width > 1:
+        pairs, pair = np.unique(member * width + classes, return_inverse=True)
+        pairs = pairs[np.argsort(np.bincount(pair, sizes), kind="stable")]
+        stratum[pairs // width] = pairs % width  # Of a group's classes, the largest is written last.
+    places, owed = np.zeros(len(draws), np.int8), dict.fromkeys(shares.keys() - {"train"}, 0.0)
+    for members in np.split(np.argsort(stratum, kind="stable"), np.cumsum(np.bincount(stratum))[:-1]):
+        size = totals[members].sum()
+        for name in sorted(owed):
+            free = members[(places[members] == TRAIN) & (totals[members] > 0)]
+            owed[name] += size * shares[name]  # What rounding leaves is carried on, so that small classes add up.
+            chosen = free[_subset(totals[free], round(owed[name]))]
+            if len(chosen) < len(free) or len(members) == len(draws):  # Train keeps some of every class.
+                places[chosen], owed[name] = SPLITS.index(name), owed[name] - totals[chosen].sum()
+    return places[member]
+
+
+def _subset(sizes: Whole, target: int) -> NDArray[np.bool_]:
+    """Sizes whose sum is nearest the target, with the earlier ones preferred."""
+    taken, left = np.zeros(len(sizes), bool), target
+    while len(fitting := np.flatnonzero(~taken & (sizes <= left))):
+        fitting = fitting[np.cumsum(sizes[fitting]) <= left]
+        taken[fitting], left = True, left - int(sizes[fitting].sum())
+    if left <= 0:
+        return taken
+    rest, undone = np.flatnonzero(~taken), np.flatnonzero(taken)[-_REVISED:]
+    candidates = np.concatenate([undone, rest[np.argsort(sizes[rest], kind="stable")[:_REVISED]]])
+    taken[undone], left = False, left + int(sizes[undone].sum())
+    step = left // _FINEST + 1
+    weights, goal = (sizes[candidates] // step).tolist(), left // step
+    sums, mask = [1], (1 << 2 * goal + 1) - 1  # Bit n is set where some of the candidates so far add up to n.
+    for weight in weights:
+        sums.append(sums[-1] | (sums[-1] << weight & mask if weight <= 2 * goal else 0))
+    below, above = (sums[-1] & (1 << goal + 1) - 1).bit_length() - 1, sums[-1] >> goal
+    over = (above & -above).bit_length() - 1
+    best = goal + over if above and over < goal - below else below
+    for at in reversed(range(len(weights))):
+        if not sums[at] >> best & 1:
+            taken[candidates[at]], best = True, best - weights[at]
+    return taken
+
+
+def fill_empty(places: Places, group: Hashes, sizes: Whole, shares: Shares) -> list[str]:
+    """Gives each empty split the smallest group with samples that another can spare. Returns those splits."""
+    filled = []
+    for name in filter(shares.__contains__, SPLITS):
+        if not sizes[places == SPLITS.index(name)].any():
+            _, first, member = np.unique(group, return_index=True, return_inverse=True)
+            totals, homes = np.bincount(member, sizes), places[first]
+            held = np.bincount(homes[totals > 0], minlength=len(SPLITS))
+            if len(spare := np.flatnonzero((totals > 0) & (held[homes] > 1))):
+                places[member == spare[totals[spare].argmin()]] = SPLITS.index(name)
+                filled.append(name)
+    return filled

@@ -1,0 +1,102 @@
+"""Pairs each image of a source with its captions."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from pipeline.errors import ConfigError, listing
+from pipeline.recipes.captions.listings import ENDINGS, Broken, is_promising, read_listing
+from pipeline.recipes.protocol import Failed, Unit
+from pipeline.recipes.source import File, Source
+from pipeline.recipes.tabular.rows import NoColumn
+
+IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
+
+_USUAL_FOLDERS = ("", "images", "Images", "Flicker8k_Dataset", "Flickr8k_Dataset")
+
+
+def pair(source: Source, folder: Path | None) -> Iterator[Unit]:
+    """A unit for each image, and one that says what is wrong for each thing that can't be paired."""
+    finder, captions = _Finder(source, folder), defaultdict[File, list[str]](list)
+    stems = {posixpath.splitext(image.name)[0].lower() for image in source.ending(*IMAGES)}
+    sidecars = {file.name[:-4].lower(): file for file in source.ending(".txt")}
+    others = [file for file in source.ending(*ENDINGS) if posixpath.splitext(file.name)[0].lower() not in stems]
+    expected = [file for file in others if file.path in source.named or is_promising(file)]
+    problems: dict[str, Unit] = {}
+    for file in expected or others:
+        try:
+            for image, texts in _read(file, finder, problems).items():
+                earlier = set(captions[image])  # Two listings may well overlap.
+                captions[image] += [text for text in texts if text not in earlier]
+        except (Failed, OSError) as error:
+            if expected or (not isinstance(error, NoColumn) and not stems & sidecars.keys()):
+                problems[file.name] = Unit(file.name, {}, {"failed": str(error)}, bulk=True)
+    for image in dict.fromkeys([*captions, *source.ending(*IMAGES)]):
+        sidecar = sidecars.get(posixpath.splitext(image.name)[0].lower())
+        if captions.get(image):
+            yield Unit(image.name, {"image": image}, {"captions": captions[image]})
+        elif sidecar:
+            yield Unit(image.name, {"image": image, "captions": sidecar}, {})
+        else:
+            yield Unit(image.name, {}, {"excluded": "no captions: nothing in the source describes this image"})
+        problems.pop(image.name, None)
+    yield from problems.values()
+
+
+def _read(file: File, finder: "_Finder", problems: dict[str, Unit]) -> dict[File, list[str]]:
+    by_name, found = defaultdict[str, list[str]](list), defaultdict[File, list[str]](list)
+    for each in read_listing(file):
+        if isinstance(each, Broken):
+            problems[f"{file.name}:{each.row}"] = Unit(f"{file.name}:{each.row}", {}, {"failed": each.reason})
+        else:
+            by_name[each.image] += [] if each.text is None else [each.text]
+    for name, texts in by_name.items():
+        try:
+            found[finder.find(name, file)] += texts
+        except Failed as error:
+            problems[name] = Unit(name, {}, {"failed" if texts else "excluded": str(error)})
+    return found
+
+
+class _Finder:
+    def __init__(self, source: Source, folder: Path | None) -> None:
+        if folder and not folder.is_dir():
+            raise ConfigError(f"options.images: {folder} is not a folder.")
+        self._folder = folder
+        self._own = {file.path: file for file in source.ending(*IMAGES)}
+        self._by_name = defaultdict(list)
+        for file in Source([str(folder)], folder).ending(*IMAGES) if folder else self._own.values():
+            self._by_name[posixpath.basename(file.name).casefold()].append(self._own.setdefault(file.path, file))
+        self._homes: dict[File, list[str]] = {}
+
+    def find(self, written: str, file: File) -> File:
+        name = posixpath.normpath(written.replace("\\", "/"))
+        for home in self._usual_homes(file):
+            path = os.path.normpath(os.path.join(home, name))
+            if path in self._own:
+                return self._own[path]
+            if path.startswith(os.path.join(home, "")) and os.path.isfile(path):  # A name never leads elsewhere.
+                return self._own.setdefault(path, File(posixpath.join(os.path.basename(home), name), path))
+        alike = self._by_name.get(posixpath.basename(name).casefold(), [])
+        if "/" in name:  # A path from another machine still says which of the source's folders it means.
+            ends = (f"/{name}".casefold(), *(f"/{each.name}".casefold() for each in alike))
+            alike = [
+                f for f, end in zip(alike, ends[1:], strict=True) if ends[0].endswith(end) or end.endswith(ends[0])
+            ]
+        if len(alike) > 1:
+            raise Failed(f"image unclear: it may be {listing([each.name for each in alike], 3)}. Set `options.images`")
+        if not alike:
+            raise Failed(f"image missing: {file.name} names it. Put it in the source, or set `options.images`")
+        return alike[0]
+
+    def _usual_homes(self, file: File) -> list[str]:
+        """COCO keeps the images of `annotations/captions_val2017.json` in `val2017`."""
+        if file not in self._homes:
+            here, part = os.path.dirname(file.path), Path(file.name).stem.rpartition("_")[2]
+            tops = [str(self._folder)] if self._folder else [here, os.path.dirname(here)]
+            below = (part, f"images/{part}", *_USUAL_FOLDERS)
+            homes = [os.path.join(top, each) for top in tops for each in below if each or top == tops[0]]
+            self._homes[file] = [os.path.normpath(home) for home in homes if os.path.isdir(home)]
+        return self._homes[file]

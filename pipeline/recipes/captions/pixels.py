@@ -1,0 +1,51 @@
+"""An image file as a square of RGB bytes."""
+
+import hashlib
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from pipeline.recipes.protocol import Failed
+
+MAX_PIXELS = 150_000_000
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
+
+
+def read_image(path: str) -> Image.Image:
+    """Upright and RGB. What is transparent is white."""
+    with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+        try:
+            image: Image.Image = Image.open(file, formats=_FORMATS)
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            ImageOps.exif_transpose(image, in_place=True)
+            if image.mode in ("I", "F") or image.mode.startswith("I;16"):  # Pillow would clip these at 255.
+                image = Image.fromarray(_as_bytes(np.asarray(image)))
+            if image.has_transparency_data:
+                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+            return image if image.mode == "RGB" else image.convert("RGB")
+        except Image.DecompressionBombError:
+            raise Failed(f"image too large: the limit is {MAX_PIXELS:,} pixels") from None
+        except UnidentifiedImageError:
+            raise Failed(f"not an image: expected one of {', '.join(_FORMATS)}") from None
+        except (OSError, SyntaxError, ValueError) as error:
+            if isinstance(error, OSError) and error.errno:  # It may pass, so it is not the image's fault.
+                raise
+            raise Failed(f"damaged image: {error}") from error
+
+
+def _as_bytes(values: NDArray[np.generic]) -> NDArray[np.uint8]:
+    white = 1 if values.dtype.kind == "f" else 65535
+    return np.asarray(np.rint(np.nan_to_num(values.astype(np.float32) * (255 / white)).clip(0, 255)), np.uint8)
+
+
+def pixel_digest(image: Image.Image) -> str:
+    """The same for files that differ only in their metadata, or in a lossless format."""
+    return hashlib.sha256(image.tobytes()).hexdigest()
+
+
+def square(image: Image.Image, size: int) -> NDArray[np.uint8]:
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))

@@ -1,0 +1,94 @@
+"""The `captions` recipe: a record is an image, and a sample is one of its captions."""
+
+import json
+import unicodedata
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+import numpy as np
+import pydantic
+
+from pipeline.decoding import decode
+from pipeline.recipes.captions.pairing import pair
+from pipeline.recipes.options import ConfigPath, Options
+from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Record, Unit
+from pipeline.recipes.source import Source
+from pipeline.store.fields import Affine, Field, Lookup, Span
+
+START, END = "[start]", "[end]"
+
+_METADATA: dict[str, type] = {"width": int, "height": int, "caption_count": int, "captions": str}
+
+
+class CaptionOptions(Options):
+    images: ConfigPath | None = None
+    size: int = pydantic.Field(299, ge=1, le=4096)
+    max_length: int = pydantic.Field(40, ge=3, le=10_000)
+    vocab_size: int = pydantic.Field(15_000, ge=4)
+
+
+@cache
+def _is_punctuation(character: str) -> bool:
+    return unicodedata.category(character)[0] == "P" or character in "$+<=>^`|~"
+
+
+def words_of(caption: str) -> list[str]:
+    return "".join(c for c in unicodedata.normalize("NFC", caption).lower() if not _is_punctuation(c)).split()
+
+
+class Captions(Recipe[CaptionOptions]):
+    Options = CaptionOptions
+    revision = 1
+    keys = ("file", "pixels")
+    metadata = _METADATA
+    cuts = True
+    unkeyed = ("images",)
+
+    def units(self, source: Source) -> Iterable[Unit]:
+        return pair(source, self.options.images)
+
+    def fields(self) -> dict[str, Field]:
+        size, words = self.options.size, Lookup("words", text=True, most=self.options.vocab_size, always=(START, END))
+        return {
+            "image": Field(
+                "image",
+                "float32",
+                (3, size, size),
+                span=Span("shown"),
+                step=Affine(1 / 127.5, -1),
+                stored="uint8",
+                channels_last=True,
+            ),
+            "token_ids": Field("words", "int64", (self.options.max_length,), target=True, step=words),
+        }
+
+    def encode(self, unit: Unit) -> Iterator[Chunk]:
+        from pipeline.recipes.captions.pixels import pixel_digest, read_image, square  # Only workers need Pillow.
+
+        for verdict in (Failed, Excluded):
+            if verdict.status in unit.data:
+                raise verdict(unit.data[verdict.status])
+        captions = unit.data.get("captions") or list(
+            filter(str.strip, decode(unit.files["captions"].read_bytes()).split("\n"))
+        )
+        if not (sentences := list(filter(None, map(words_of, captions)))):
+            raise Excluded("no captions: they hold no words")
+        file, length = unit.files["image"], self.options.max_length
+        image, words = read_image(file.path), np.full((len(sentences), length), None, object)
+        for row, sentence in zip(words, sentences, strict=True):
+            row[: len(sentence) + 2] = [START, *sentence[: length - 2], END]
+        record = Record(
+            samples=len(sentences),
+            keys={"file": file.sha256, "pixels": pixel_digest(image)},
+            metadata={
+                "width": image.width,
+                "height": image.height,
+                "caption_count": len(sentences),
+                "captions": json.dumps([caption.strip() for caption in captions]),
+            },
+            excluded_samples=len(captions) - len(sentences),
+            cut_samples=sum(len(sentence) + 2 > length for sentence in sentences),
+            sample_reason="empty caption" if len(sentences) < len(captions) else None,
+        )
+        shown = np.zeros(len(sentences), np.int64)
+        yield Chunk([record], {"image": square(image, self.options.size)[None], "shown": shown, "words": words})

@@ -1,0 +1,125 @@
+"""Finds a recipe by its name in the config: one of ours, or `module:Class` beside that file."""
+
+import ast
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pipeline.errors import suggest
+from pipeline.recipes.protocol import Recipe
+from pipeline.store.digests import digest, file_digest
+
+BUILT_IN = {
+    "beatmaps": "pipeline.recipes.beatmaps.recipe:Beatmaps",
+    "table": "pipeline.recipes.table.recipe:Table",
+    "captions": "pipeline.recipes.captions.recipe:Captions",
+    "text": "pipeline.recipes.text.recipe:Text",
+}
+
+_imported: dict[str, tuple[Path, str]] = {}
+"""The file and the digest of each of users' modules, as this process has it."""
+
+
+class Found(NamedTuple):
+    kind: type[Recipe[Any]]
+    code: str = ""
+    """A digest of a user's source files."""
+    files: tuple[str, ...] = ()
+
+
+def find_recipe(name: str, base: Path) -> Found:
+    """Raises ValueError, with what to fix."""
+    module, colon, attribute = BUILT_IN.get(name, name).partition(":")
+    if not colon:
+        raise ValueError(f"there is no such recipe. {suggest(name, BUILT_IN)} Your own is written module:Class")
+    if name in BUILT_IN:
+        return Found(getattr(importlib.import_module(module), attribute))
+    sys.path[:] = [str(base), *(entry for entry in sys.path if entry != str(base))]
+    importlib.invalidate_caches()
+    sources = _own_modules(module, base)
+    if module not in sources:
+        raise ValueError(f"there is no module {module!r} in {base}, or installed")
+    _forget_if_edited(sources)
+    files = tuple(str(path) for path, _ in sources.values())
+    try:
+        members = vars(importlib.import_module(module))
+    except Exception as error:
+        raise ValueError(f"{module} can't be imported: {explain(error, files)}") from error
+    if Path(members["__file__"]) != sources[module][0]:
+        raise ValueError(f"the name {module!r} is taken by {members['__file__']}. Rename your module")
+    recipes = {n: v for n, v in members.items() if isinstance(v, type) and issubclass(v, Recipe) and v is not Recipe}
+    if attribute not in recipes:
+        raise ValueError(f"{module} has no subclass of Recipe named {attribute!r}. {suggest(attribute, recipes)}")
+    if inspect.isabstract(kind := recipes[attribute]):
+        raise ValueError(f"{attribute} must define {' and '.join(sorted(kind.__abstractmethods__))}")
+    return Found(kind, digest({name: sha256 for name, (_, sha256) in sources.items()}), files)
+
+
+def explain(error: BaseException, files: tuple[str, ...] = ()) -> str:
+    """With the line that raised: the deepest in these files, or else the deepest of all."""
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = ([each for each in frames if each.filename in files] or frames)[-1]
+    place = f" (at {Path(frame.filename).name}, line {frame.lineno}: {frame.line})"
+    return f"{type(error).__name__}: {error}{'' if isinstance(error, SyntaxError) else place}"
+
+
+def _own_modules(first: str, base: Path) -> dict[str, tuple[Path, str]]:
+    """The module, and whatever it imports from its own package or from beside the config, even lazily."""
+    found, seen, waiting = {}, set(), [first]
+    while waiting:
+        if (name := waiting.pop()) in seen or not name:
+            continue
+        seen.add(name)
+        waiting.append(name.rpartition(".")[0])
+        own_package = name.partition(".")[0] == first.partition(".")[0]
+        if path := _source_of(name, sys.path if own_package else [str(base)]):
+            found[name] = path, file_digest(path)
+            waiting += _imports(path, name if path.stem == "__init__" else name.rpartition(".")[0])
+    return found
+
+
+def _source_of(name: str, folders: list[str]) -> Path | None:
+    """Imports nothing."""
+    if name.partition(".")[0] == "pipeline":
+        return None
+    for part in name.split("."):
+        if (spec := PathFinder.find_spec(part, folders) or _editable(part, folders)) is None:
+            return None
+        folders = list(spec.submodule_search_locations or [])
+    return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None
+
+
+def _editable(name: str, folders: list[str]) -> Any:
+    """pip's editable installs are found by a hook, and not on the path."""
+    return importlib.util.find_spec(name) if folders is sys.path and name else None
+
+
+def _imports(path: Path, package: str) -> list[str]:
+    names = []
+    with suppress(SyntaxError, ImportError, ValueError):  # Importing it will say what is wrong.
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+    return names
+
+
+def _forget_if_edited(sources: dict[str, tuple[Path, str]]) -> None:
+    """Python keeps a module for the life of a process, and trusts its bytecode by size and second."""
+    if sources.items() <= _imported.items():
+        return
+    edited = any(_imported.get(name, source) != source for name, source in sources.items())
+    for name, (path, _) in sources.items():
+        if edited:
+            sys.modules.pop(name, None)
+        with suppress(OSError):
+            Path(importlib.util.cache_from_source(str(path))).unlink()
+    _imported.update(sources)

@@ -1,0 +1,1 @@
+"""Rows, for classifiers and regressors."""

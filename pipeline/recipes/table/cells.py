@@ -1,0 +1,108 @@
+"""One column of one block, and each way to read it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pipeline.recipes.table.dates import parse_dates
+from pipeline.recipes.table.numbers import Floats, floats, parse_numbers, plain_numbers
+from pipeline.store.tables import as_arrow, distinct, numbers
+
+READINGS = {"number": (".", ","), "date": ("dmy", "mdy"), "boolean": ("boolean",)}
+"""The ways in which each kind of column may be written."""
+
+_NO_NUMBER = pa.array(
+    ["na", "n/a", "nan", "nat", "null", "none", "nil", "#n/a", "<na>", "\\n", "-", "--", "\u2013", "\u2014", "."]
+)
+"""Missing, in a column that is not text."""
+
+
+class Cells:
+    def __init__(self, column: pa.Array, missing: Sequence[str]) -> None:
+        self._column, self._missing = column, missing
+        self.is_text = column.type == pa.string()
+
+    @cached_property
+    def text(self) -> pa.Array:
+        """Trimmed, and null where missing."""
+        if pa.types.is_floating(self._column.type):
+            return as_text(self.read("."))
+        return self._without_missing(self._column.cast(pa.string()))
+
+    def _without_missing(self, text: pa.Array) -> pa.Array:
+        text = pc.utf8_trim_whitespace(text)
+        absent = pc.is_in(text, pa.array(["", *self._missing]))
+        return pc.if_else(absent, None, text) if absent.true_count else text
+
+    @cached_property
+    def plain(self) -> Floats | None:
+        """The values, where every cell is missing or a plain number with a decimal point."""
+        values = plain_numbers(self._column) if self.is_text else floats(self._column)
+        if values is None and plain_numbers(self._without_gaps(self._without_missing(self._column[:100]))) is not None:
+            values = plain_numbers(self._without_gaps(self.text))
+        return None if values is None else self._without_sentinels(values)
+
+    @staticmethod
+    def _without_gaps(text: pa.Array) -> pa.Array:
+        return pc.if_else(pc.is_in(pc.ascii_lower(text), _NO_NUMBER), None, text)
+
+    def _without_sentinels(self, values: Floats) -> Floats:
+        for written in self._missing:
+            with suppress(ValueError):
+                values = np.where(values == float(written), np.nan, values)
+        return values
+
+    @cached_property
+    def distinct(self) -> tuple[pa.Array, NDArray[np.int32]]:
+        """Patterns are slow, so they see each value once."""
+        values, codes = distinct(self.text)
+        return self._without_gaps(values), codes
+
+    @cached_property
+    def filled(self) -> NDArray[np.bool_]:
+        """Which cells should parse, if the column is not text."""
+        if self.plain is not None:
+            return ~np.isnan(self.plain)
+        values, codes = self.distinct
+        return numbers(values.is_valid())[codes]
+
+    def read(self, way: str) -> Floats:
+        if self.plain is not None:
+            if way == "." or (way == "," and not (self.is_text and self.has_point)):
+                return self.plain
+            if way != ",":
+                return np.full(len(self.plain), np.nan)
+        values, codes = self.distinct
+        if way == "boolean":
+            return floats(pc.index_in(pc.ascii_lower(values), pa.array(["false", "true"])))[codes]
+        result, likely = (
+            np.full(len(values), np.nan),
+            numbers(pc.match_substring_regex(values, r"\d|(?i)^.?inf").fill_null(False)),
+        )
+        if likely.any():
+            result[likely] = (parse_numbers if way in READINGS["number"] else parse_dates)(values.filter(likely), way)
+        return self._without_sentinels(result)[codes]
+
+    @cached_property
+    def has_point(self) -> bool:
+        data = self._column.buffers()[2]
+        return data is not None and b"." in data.to_pybytes()
+
+    def has_leading_zeros(self) -> bool:
+        if not self.is_text:
+            return False
+        text = pc.ascii_ltrim_whitespace(self._column)
+        suspects = text.filter(pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1)))
+        return bool(pc.any(pc.match_substring_regex(suspects, r"^0\d+\s*$")).as_py())
+
+
+def as_text(values: Floats) -> pa.Array:
+    """One spelling for each number, so that 1 and 1.0 are one category."""
+    unique, codes = np.unique(values, return_inverse=True)
+    texts = [None if v != v else f"{v + 0:.0f}" if v.is_integer() else repr(v) for v in unique.tolist()]
+    return pa.array(texts, pa.string()).take(as_arrow(codes))

@@ -1,0 +1,156 @@
+"""One block of rows as a chunk."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.recipes.protocol import Chunk, Records
+from pipeline.recipes.table.cells import Cells, as_text
+from pipeline.recipes.table.numbers import Floats
+from pipeline.recipes.table.options import TableOptions
+from pipeline.recipes.table.probe import Tally
+from pipeline.recipes.table.schema import Schema, match_names, way_of
+from pipeline.recipes.tabular.rows import Rows
+from pipeline.recipes.verdicts import Verdicts
+from pipeline.store.fields import MISSING
+from pipeline.store.hashing import hash_keys, mix, present
+from pipeline.store.tables import as_arrow, numbers
+
+_LARGEST = float(np.finfo(np.float32).max)
+_TOTALS = r"(?i)^\s*(grand |sub)?(totals?|sum):?\s*$"
+
+
+class FileEncoder:
+    def __init__(self, schema: Schema, options: TableOptions, probe: Tally) -> None:
+        self.schema, self.options = schema, options
+        own = {key: name for name, key in match_names(list(probe["columns"])).items()}
+        self.spelling = {name: own.get(column["key"], "") for name, column in schema["columns"].items()}
+        self.ways = {
+            name: way_of(probe, self.spelling[name], column, options) if self.spelling[name] else "."
+            for name, column in schema["columns"].items()
+            if column["kind"] != "text"
+        }
+
+    def encode(self, rows: Rows) -> Chunk:
+        schema, block = self.schema, _Block(self, rows)
+        verdicts, numeric, coded = block.verdicts, schema["numeric"], schema["categorical"]
+        for name in filter(self.ways.__contains__, [*numeric, schema["weight"], schema["label"]]):
+            block.check(name)
+        weights = block.values(schema["weight"]) if schema["weight"] else np.ones(rows.size)
+        block.fail(weights < 0, "negative weight", schema["weight"])
+        if schema["weight"]:
+            verdicts.reject(
+                ~block.cells(schema["weight"]).filled, "failed", f"no weight: {schema['weight']!r} is empty"
+            )
+        ids, key = block.identities()
+        label = block.cells(schema["label"])
+        absent = ~label.filled if schema["label"] in self.ways else numbers(label.text.is_null())
+        verdicts.reject(absent, "excluded", f"no label: {schema['label']!r} is empty")
+        block.exclude_totals()
+        verdicts.reject(np.array(list(rows.broken), int), "failed", list(rows.broken.values()))
+        kept = verdicts.are("kept")
+        chosen: Any = slice(None) if kept.all() else kept
+        arrays: dict[str, Any] = {"labels": block.labels(kept), "weights": weights[chosen, None].astype(np.float32)}
+        if numeric:
+            wide = [name for name in numeric if schema["columns"][name]["wide"]]
+            columns = np.empty((len(numeric) + len(wide), int(kept.sum())), np.float32)
+            for at, name in enumerate(numeric):
+                columns[at] = block.values(name)[chosen]
+            for at, name in enumerate(wide, len(numeric)):
+                columns[at] = block.values(name)[chosen] - columns[numeric.index(name)]
+            arrays["features"] = np.ascontiguousarray(columns.T)
+        if coded:
+            arrays["categories"] = pa.table({name: block.category(name).fill_null(MISSING) for name in coded}).filter(
+                kept
+            )
+        return Chunk(
+            Records(ids, verdicts, {"row": key}, {name: block.metadata(name) for name in self.spelling}), arrays
+        )
+
+
+class _Block:
+    def __init__(self, file: FileEncoder, rows: Rows) -> None:
+        self._file, self._rows, self._schema = file, rows, file.schema
+        self.verdicts = Verdicts(rows.size)
+        self._cells: dict[str, Cells] = {}
+        self._values: dict[str, Floats] = {}
+
+    def cells(self, name: str) -> Cells:
+        if name not in self._cells:
+            column = self._rows.columns.get(self._file.spelling[name], pa.nulls(self._rows.size, pa.string()))
+            self._cells[name] = Cells(column, self._file.options.missing_values)
+        return self._cells[name]
+
+    def values(self, name: str) -> Floats:
+        if name not in self._values:
+            self._values[name] = self.cells(name).read(self._file.ways[name])
+        return self._values[name]
+
+    def fail(self, rows: Any, kind: str, name: str) -> None:
+        if rows.any():
+            cells = self.cells(name).text.filter(rows).to_pylist()
+            self.verdicts.reject(rows, "failed", [f"{kind}: {name!r} is {str(cell)[:60]!r}" for cell in cells])
+
+    def check(self, name: str) -> None:
+        values = self.values(name)
+        if len(values) and not -_LARGEST <= values.min() <= values.max() <= _LARGEST:
+            self.fail(np.abs(values) > _LARGEST, "infinity", name)
+            kind = self._schema["columns"][name]["kind"]
+            self.fail(np.isnan(values) & self.cells(name).filled, f"not a {kind}", name)
+
+    def category(self, name: str) -> pa.Array:
+        column, text = self._schema["columns"][name], self.cells(name).text
+        if column["kind"] == "number" and not column["long"]:
+            return pc.coalesce(as_text(self.values(name)), text)
+        return pc.ascii_lower(text) if column["kind"] == "boolean" else text
+
+    def labels(self, kept: Any) -> Any:
+        name, form = self._schema["label"], self._schema["labels"]
+        if form == "text":
+            return pa.table({"labels": self.category(name).filter(kept)})
+        values = self.values(name)[kept]
+        return (
+            values.astype(np.float32)
+            if form == "quantity"
+            else (values >= 0.5 if form == "threshold" else values).astype(np.int64)
+        )
+
+    def identities(self) -> tuple[pa.Array, pa.Array]:
+        """Each row's id and group key."""
+        rows, schema = self._rows, self._schema
+        row_numbers = as_arrow(np.arange(rows.first, rows.first + rows.size)).cast(pa.string())
+        if schema["id"]:
+            ids = self.category(schema["id"])
+            self.verdicts.reject(numbers(ids.is_null()), "failed", f"no id: {schema['id']!r} is empty")
+            return pc.coalesce(ids, pc.binary_join_element_wise("row ", row_numbers, "")), hash_keys("row", ids)
+        # A sum, so that neither the columns' order nor a new, empty column moves a row.
+        key = np.zeros(rows.size, np.uint64)
+        for name in schema["numeric"]:
+            values = self.values(name)
+            hashes = mix((values + 0.0).view(np.uint64), schema["columns"][name]["key"])
+            np.add(key, hashes, out=key, where=~absent if (absent := np.isnan(values)).any() else True)
+        for name in schema["categorical"]:
+            key += present(hash_keys(schema["columns"][name]["key"], self.category(name)))[0]
+        return row_numbers, as_arrow(key)
+
+    def exclude_totals(self) -> None:
+        """The last line of a spreadsheet."""
+        first = next(iter(self._rows.columns.values()), pa.nulls(0))
+        if first.type == pa.string() and all(
+            pc.match_substring_regex(part, _TOTALS).true_count == 1 for part in (first[-1:], first)
+        ):
+            self.verdicts.reject(np.array([len(first) - 1]), "excluded", "totals: the row sums up the others")
+
+    def metadata(self, name: str) -> pa.Array:
+        column = self._schema["columns"][name]
+        if column["kind"] == "text" or column["long"]:
+            return self.cells(name).text
+        values = self.values(name)
+        valid = ~np.isnan(values)
+        if column["kind"] == "number":
+            return as_arrow(values, valid)
+        return as_arrow(
+            np.rint(np.nan_to_num(values) * (1e6 if column["kind"] == "date" else 1)).astype(np.int64), valid
+        )

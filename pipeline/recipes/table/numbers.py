@@ -1,0 +1,56 @@
+"""Text as numbers, under either decimal mark."""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pipeline.store.tables import numbers
+
+Floats = NDArray[np.float64]
+"""NaN where a cell does not parse."""
+
+_DECORATION = r"^([-+]?)(?:US)?[$€£¥₹]\s?|\s?[$€£¥₹%]$"
+_GROUPING = "[ '\u2019\u00a0\u202f]"
+
+
+def _pattern(mark: str, other: str) -> str:
+    groups = rf"[1-9]\d{{0,2}}(?:(?:\{other}|{_GROUPING})\d{{3}})+|[1-9]\d?(?:\{other}\d\d)+\{other}\d{{3}}"
+    return rf"^[-+]?(?:(?:(?:\d+|{groups})(?:\{mark}\d*)?|\{mark}\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity))$"
+
+
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+
+
+def floats(values: pa.Array) -> Floats:
+    values = values.cast(pa.float64(), safe=False)
+    return numbers(values.fill_null(np.nan) if values.null_count else values)
+
+
+def plain_numbers(text: pa.Array) -> Floats | None:
+    """Most numeric columns hold nothing but what Arrow parses, twenty times as fast as a pattern."""
+    with suppress(pa.ArrowInvalid):
+        text[:100].cast(pa.float64())  # A failure costs far more than a success, for each cell.
+        return floats(text)
+    return None
+
+
+def parse_numbers(text: pa.Array, mark: str) -> Floats:
+    """Also with thousands separators, a currency sign, a percent sign or an accountant's brackets."""
+    bare = pc.replace_substring_regex(pc.replace_substring(text, "\u2212", "-"), r"^\((.*)\)$", r"-\1")
+    scale = np.where(numbers(pc.ends_with(bare, "%").fill_null(False)), 100, 1)
+    bare = pc.replace_substring_regex(bare, _DECORATION, r"\1")
+    bare = pc.if_else(pc.match_substring_regex(bare, _PATTERNS[mark]), bare, None)
+    bare = pc.replace_substring_regex(bare, rf"^\+|{_GROUPING}|\{',' if mark == '.' else '.'}", "")
+    result: Floats = floats(pc.replace_substring(bare, mark, ".")) / scale
+    return result
+
+
+def shows_point(text: pa.Array) -> bool:
+    """Whether some plain number can't have its point as a thousands separator."""
+    return any(
+        pc.any(pc.invert(pc.match_substring_regex(part.filter(pc.match_substring(part, ".")), _PATTERNS[","]))).as_py()
+        for part in (text[:100], text)
+    )

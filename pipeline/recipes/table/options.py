@@ -1,0 +1,30 @@
+"""The options of the `table` recipe."""
+
+from typing import Any, Literal
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from pipeline.recipes.options import Names, Options
+
+
+class TableOptions(Options):
+    label: str = Field(min_length=1)
+    weight: str | None = None
+    id: str | None = None
+    features: Names = ()
+    drop: Names = ()
+    categorical: Names = ()
+    missing_values: Names = ("?",)
+    scale: Literal["minmax", "standard", "none"] = "minmax"
+    duplicates: Literal["fail", "first", "last"] = "fail"
+    task: Literal["binary", "multiclass", "regression"] | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    sheet: str | None = None
+    named_in_split: Names = Field((), validate_default=True)
+    """Filled in from `split`. These are no features unless `features` says so."""
+
+    @field_validator("named_in_split")
+    @classmethod
+    def _from_the_split(cls, names: tuple[str, ...], info: ValidationInfo) -> Any:
+        return (*names, *(info.context or {}).get("split_columns", ()))

@@ -1,0 +1,96 @@
+"""What one file shows of its columns."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.recipes.table.cells import READINGS, Cells
+from pipeline.recipes.table.numbers import Floats, shows_point
+from pipeline.recipes.table.options import TableOptions
+from pipeline.recipes.tabular.rows import Rows
+from pipeline.store.records import fold
+from pipeline.threads import threaded
+
+MOST_CLASSES = 20
+"""A label of whole numbers with more values than this is taken for a quantity."""
+
+Tally = dict[str, Any]
+"""Plain JSON. `combine` says how each part adds up."""
+
+_SUMS, _LEAST, _SETS = ("filled", "parsed"), ("min",), ("values",)
+
+
+def probe_file(blocks: Iterable[Rows], options: TableOptions) -> Tally:
+    total: Tally = {}
+    for tally in threaded(partial(_probe_block, options), blocks, pa.cpu_count()):
+        total = combine(total, tally)
+    return total
+
+
+def combine(first: Tally, second: Tally) -> Tally:
+    total = dict(first)
+    for name, value in second.items():
+        if name not in total:
+            total[name] = value
+        elif isinstance(value, dict):
+            total[name] = combine(total[name], value)
+        elif name in _SETS:
+            total[name] = sorted({*total[name], *value})[: MOST_CLASSES + 1]
+        else:
+            total[name] = total[name] + value if name in _SUMS else (min if name in _LEAST else max)(total[name], value)
+    return total
+
+
+def _probe_block(options: TableOptions, rows: Rows) -> Tally:
+    columns = {
+        name: _probe_column(Cells(column, options.missing_values), fold(name) == fold(options.label))
+        for name, column in rows.columns.items()
+    }
+    return {"separator": rows.separator, "columns": columns}
+
+
+def _probe_column(cells: Cells, is_label: bool) -> Tally:
+    """`ways` has the values under each reading, and their count under any of a kind. `shows` names the readings
+    that alone parse some cell. `unclear` has, by kind, a cell that its two readings take differently."""
+    tally: Tally = {"filled": int(cells.filled.sum()), "ways": {}, "shows": {}, "unclear": {}}
+    plain = cells.plain
+    if plain is not None and cells.is_text and cells.has_point and shows_point(cells.text.filter(cells.filled)):
+        tally["ways"] = {".": _values(plain, is_label), "number": {"parsed": tally["filled"]}}
+        tally["shows"]["."] = True
+    else:
+        for kind, ways in READINGS.items() if plain is None else [("number", READINGS["number"])]:
+            read = [cells.read(way) for way in ways]
+            parsed = [~np.isnan(values) for values in read]
+            tally["ways"][kind] = {"parsed": int((parsed[0] | parsed[-1]).sum())}
+            for at, way in enumerate(ways):
+                if parsed[at].any():
+                    same = at and read[at] is read[0]
+                    tally["ways"][way] = tally["ways"][ways[0]] if same else _values(read[at], is_label)
+                if (parsed[at] & ~parsed[at - 1]).any():
+                    tally["shows"][way] = True
+            if len(rows := np.flatnonzero(parsed[0] & parsed[-1] & (read[0] != read[-1]))):
+                tally["unclear"][kind] = cells.text[int(rows[0])].as_py()
+    if any(not tally["ways"][way]["fractions"] for way in READINGS["number"] if way in tally["ways"]):
+        tally["zeros"] = cells.has_leading_zeros()
+    if is_label and plain is None:
+        tally["values"] = sorted(pc.unique(cells.text.drop_null()).to_pylist())[:3]
+    return tally
+
+
+def _values(values: Floats, is_label: bool) -> Tally:
+    parsed = len(values)
+    if not (finite := np.isfinite(values)).all():
+        parsed, values = int((~np.isnan(values)).sum()), values[finite]
+    with np.errstate(over="ignore"):
+        tally: Tally = {
+            "parsed": parsed,
+            "fractions": bool((values != np.rint(values)).any()),
+            "inexact": bool((values != values.astype(np.float32)).any()),
+        }
+    if len(values):
+        tally |= {"min": float(values.min()), "max": float(values.max())}
+    return tally | ({"values": np.unique(values)[: MOST_CLASSES + 1].tolist()} if is_label else {})

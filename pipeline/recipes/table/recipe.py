@@ -1,0 +1,100 @@
+"""The `table` recipe: a record is a row, and so is a sample."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from pipeline.errors import ConfigError, count, listing
+from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Unit
+from pipeline.recipes.source import Source
+from pipeline.recipes.table.encoding import FileEncoder
+from pipeline.recipes.table.options import TableOptions
+from pipeline.recipes.table.probe import probe_file
+from pipeline.recipes.table.schema import merge_probes
+from pipeline.recipes.tabular.formats import ENDINGS, ending_of, files_of, read_rows
+from pipeline.recipes.tabular.rows import NoColumn, Rows, Wanted
+from pipeline.store.fields import Field, Lookup, Scale
+from pipeline.threads import threaded
+
+_TYPES: dict[str, type] = {"text": str, "number": float, "date": datetime, "boolean": bool}
+_LABELS = {
+    "quantity": Field("labels", "float32", target=True),
+    "threshold": Field("labels", "int64", target=True, step=Lookup("labels", classes=True, always=(0, 1))),
+    "whole": Field("labels", "int64", target=True, step=Lookup("labels", classes=True)),
+    "text": Field("labels", "int64", target=True, step=Lookup("labels", text=True, classes=True)),
+}
+
+
+class Table(Recipe[TableOptions]):
+    Options = TableOptions
+    revision = 1
+    keys = ("row",)
+    keeps_order = True
+    unkeyed = ("named_in_split", "duplicates")
+
+    def units(self, source: Source) -> Iterable[Unit]:
+        for file in files_of(source, ENDINGS):
+            yield Unit(
+                file.name, {ending_of(file.name): file}, prefix="" if self.options.id else f"{file.name}:", bulk=True
+            )
+
+    def _read(self, unit: Unit) -> Iterator[Rows]:
+        ((ending, file),) = unit.files.items()
+        return read_rows(file.path, ending, Wanted([self.options.label], self.options.sheet))
+
+    def probe(self, unit: Unit) -> Any:
+        try:
+            return probe_file(self._read(unit), self.options)
+        except NoColumn as error:
+            return {"lacks": str(error)}
+
+    def merge(self, probes: Mapping[str, Any]) -> Any:
+        if tables := {name: probe for name, probe in probes.items() if "lacks" not in probe}:
+            return merge_probes(tables, self.options)
+        name, probe = next(iter(probes.items()))
+        raise ConfigError(f"options.label: {name}{probe['lacks'].removeprefix('no such column: it')}")
+
+    def fields(self) -> dict[str, Field]:
+        numeric, fields = tuple(self.schema["numeric"]), {}
+        if numeric:
+            wide = tuple(name for name in numeric if self.schema["columns"][name]["wide"])
+            fields["features"] = Field(
+                "features", "float32", (len(numeric),), step=Scale(numeric, self.options.scale, wide)
+            )
+        # A column's vocabulary has its name, unless the classes have that.
+        if coded := tuple(name + " (column)" * (name == "labels") for name in self.schema["categorical"]):
+            fields["categories"] = Field("categories", "int64", (len(coded),), step=Lookup(coded, text=True))
+        return {
+            **fields,
+            "labels": _LABELS[self.schema["labels"]],
+            "weights": Field("weights", "float32", (1,), target=True),
+        }
+
+    def encode(self, unit: Unit) -> Iterator[Chunk]:
+        if "lacks" in unit.probe:
+            raise Failed(unit.probe["lacks"])
+        encoder, empty = FileEncoder(self.schema, self.options, unit.probe), True
+        for chunk in threaded(encoder.encode, (rows for rows in self._read(unit) if rows.size), pa.cpu_count()):
+            empty = False
+            yield chunk
+        if empty:
+            raise Excluded("no rows: the file has only its header")
+
+    @property
+    def metadata(self) -> Mapping[str, type]:
+        return {name: str if each["long"] else _TYPES[each["kind"]] for name, each in self.schema["columns"].items()}
+
+    @property
+    def duplicates(self) -> Literal["fail", "first", "last", "impossible"]:
+        return self.options.duplicates if self.options.id else "impossible"
+
+    def describe(self) -> dict[str, str]:
+        schema = self.schema
+        columns = {
+            kind: f"{count(len(schema[kind]), 'column')}: {listing(schema[kind], 8)}"
+            for kind in ("numeric", "categorical")
+            if schema[kind]
+        }
+        return {"task": f"{schema['task']}, on {schema['label']}", **columns}

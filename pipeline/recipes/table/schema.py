@@ -1,0 +1,180 @@
+"""Decides, from all files' probes, what each column is and how each file writes it."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+from pipeline.errors import ConfigError
+from pipeline.recipes.table.cells import READINGS
+from pipeline.recipes.table.options import TableOptions
+from pipeline.recipes.table.probe import MOST_CLASSES, Tally, combine
+from pipeline.store.records import column_named, fold
+
+Schema = dict[str, Any]
+"""It holds no counts or ranges, since any change to it encodes every file again."""
+
+Places = dict[str, tuple[Tally, str]]
+"""The files that have a column: the probe of each, and its own spelling of the name."""
+
+_PARSING = 0.95
+_SETTINGS = {"number": ("decimal", '"." or ","'), "date": ("date_order", "dmy or mdy")}
+
+
+def match_names(names: list[str]) -> dict[str, str]:
+    """Each name's identity across files. Names that differ only in case within one file stay apart."""
+    folded = defaultdict(list)
+    for name in names:
+        folded[fold(name)].append(name)
+    return {name: key if len(alike) == 1 else f"={name}" for key, alike in folded.items() for name in alike}
+
+
+def _parsed(tally: Tally, way: str) -> int:
+    return int(tally["ways"].get(way, {}).get("parsed", 0))
+
+
+def _best(tally: Tally, kind: str) -> str:
+    return max(READINGS[kind], key=lambda way: _parsed(tally, way))
+
+
+def _shown(tallies: list[Tally], kind: str) -> set[str]:
+    """The readings that these columns of the kind prove."""
+    best = ((tally, _best(tally, kind)) for tally in tallies)
+    return {way for tally, way in best if way in tally["shows"] and _parsed(tally, way) >= _PARSING * tally["filled"]}
+
+
+def _own_way(probe: Tally, name: str, kind: str, options: TableOptions) -> str | None:
+    """How a file writes a column, where the options or the file itself say. None where that is unclear."""
+    tally = probe["columns"][name]
+    if kind not in tally["unclear"]:
+        return _best(tally, kind)
+    if chosen := getattr(options, _SETTINGS[kind][0]):
+        return str(chosen)
+    if shown := _shown(list(probe["columns"].values()), kind) | (tally["shows"].keys() & READINGS[kind]):
+        return shown.pop() if len(shown) == 1 else None
+    # Where commas part the cells, the decimal mark is a point. With tabs, that settles 1.234 but not 1,234.
+    usual = probe["separator"] == "," or (probe["separator"] != ";" and "," not in tally["unclear"][kind])
+    return "." if kind == "number" and usual else None
+
+
+def way_of(probe: Tally, name: str, column: Schema, options: TableOptions) -> str:
+    return _own_way(probe, name, column["kind"], options) or str(column["way"])
+
+
+def _column(name: str, files: Places, options: TableOptions) -> tuple[Schema, Tally]:
+    """A column's kind, and its values over all files."""
+    tallies = [probe["columns"][own] for probe, own in files.values()]
+    needed = _PARSING * sum(tally["filled"] for tally in tallies)
+    kind = next((kind for kind in READINGS if sum(_parsed(tally, kind) for tally in tallies) >= needed), "text")
+    if kind != "text" and not (kind == "number" and any(tally.get("zeros") for tally in tallies)):
+        try:
+            column = {"kind": kind, "way": _common_way(name, kind, files, needed, options)}
+        except ConfigError:
+            if fold(name) not in map(fold, (*options.categorical, options.id or "")):
+                raise
+        else:
+            ways = (way_of(probe, own, column, options) for probe, own in files.values())
+            return column, reduce(
+                combine, (tally["ways"].get(way, {}) for tally, way in zip(tallies, ways, strict=True))
+            )
+    texts = {
+        str(value) for tally in tallies for value in tally.get("values") or tally["ways"].get(".", {}).get("values", ())
+    }
+    return {"kind": "text"}, {"values": sorted(texts)}
+
+
+def _common_way(name: str, kind: str, files: Places, needed: float, options: TableOptions) -> str | None:
+    """The reading for files that don't show their own. None where all do."""
+    tallies = {file: probe["columns"][own] for file, (probe, own) in files.items()}
+    if sum(_parsed(tally, _best(tally, kind)) for tally in tallies.values()) < needed:
+        file = next(
+            file for file, tally in tallies.items() if _parsed(tally, _best(tally, kind)) < _parsed(tally, kind)
+        )
+        raise ConfigError(
+            f"source: in {file}, the {kind}s of {name!r} are written in two ways, as {_SETTINGS[kind][1]}. "
+            "Correct the file, or list the column in options.categorical."
+        )
+    for file in (file for file, (probe, own) in files.items() if not _own_way(probe, own, kind, options)):
+        shown = _shown(list(tallies.values()), kind)
+        if len(shown) == 1 and not tallies[file]["shows"].keys() & READINGS[kind]:
+            return shown.pop()
+        setting, choices = _SETTINGS[kind]
+        raise ConfigError(
+            f"options.{setting}: in {file}, {name!r} holds {tallies[file]['unclear'][kind]!r}, which can be read in "
+            f"two ways, and the file doesn't settle which. Set it to {choices}."
+        )
+    return None
+
+
+def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
+    places: dict[str, Places] = defaultdict(dict)
+    for file, probe in probes.items():
+        for name, key in match_names(list(probe["columns"])).items():
+            places[key][file] = probe, name
+    columns, values = {}, {}
+    for key, files in places.items():
+        name = next(iter(files.values()))[1]
+        columns[name], values[name] = _column(name, files, options)
+        size = max(abs(values[name].get("min", 0)), abs(values[name].get("max", 0)))
+        spread = values[name].get("max", 0) - values[name].get("min", 0)
+        columns[name] |= {
+            "key": key,
+            "wide": bool(values[name].get("inexact") and (size >= 2**24 or size > 16 * spread)),
+        }
+        columns[name]["long"] = columns[name]["kind"] == "number" and size >= 2**53 and not values[name]["fractions"]
+    return _roles(columns, values, options)
+
+
+def _roles(columns: Schema, values: dict[str, Tally], options: TableOptions) -> Schema:
+    def named(setting: str, *names: str | None) -> list[str]:
+        try:
+            return [name if name in columns else column_named(name, list(columns)) for name in names if name]
+        except KeyError as error:
+            raise ConfigError(f"{setting}: {error.args[0]}") from None
+
+    roles = {role: "".join(named(f"options.{role}", getattr(options, role))) for role in ("label", "weight", "id")}
+    dropped = {*named("options.drop", *options.drop), roles["label"]}
+    chosen = set(named("options.features", *options.features))
+    if roles["label"] in chosen:
+        raise ConfigError(f"options.features: {roles['label']!r} is the label, and so can't be a feature.")
+    held_back = {*roles.values(), *named("split", *options.named_in_split)}
+    used = [name for name in columns if name not in dropped and (name in chosen if chosen else name not in held_back)]
+    if not used:
+        raise ConfigError("options.features: no column is left to be a feature.")
+    if roles["weight"] and columns[roles["weight"]]["kind"] != "number":
+        raise ConfigError(f"options.weight: {roles['weight']!r} is not a column of numbers.")
+    coded = {*named("options.categorical", *options.categorical), *(n for n in used if columns[n]["kind"] == "text")}
+    label = columns[roles["label"]]
+    task, labels = _task(roles["label"], label["kind"], values[roles["label"]], options.task, roles["label"] in coded)
+    return {
+        "columns": columns,
+        **roles,
+        "numeric": [name for name in used if name not in coded],
+        "categorical": [name for name in used if name in coded],
+        "task": task,
+        "labels": labels,
+    }
+
+
+def _task(name: str, kind: str, values: Tally, task: str | None, is_categorical: bool) -> tuple[str, str]:
+    """Also how labels are stored: as a `quantity`, by `threshold`, or as classes that are `whole` numbers or `text`."""
+    classes, fractions = values.get("values", []), values.get("fractions", False)
+    within_one = kind != "text" and values.get("min", 0) >= 0 and values.get("max", 0) <= 1
+    if task is None and fractions and within_one:
+        raise ConfigError(
+            f"options.task: {name!r} holds fractions from 0 to 1. Set it to binary (1 from 0.5 up) or regression."
+        )
+    if task is None:
+        quantity = (
+            kind != "text" and not is_categorical and (fractions or kind == "date" or len(classes) > MOST_CLASSES)
+        )
+        task = "regression" if quantity else "binary" if len(classes) <= 2 else "multiclass"
+    if task == "regression" and kind == "text":
+        raise ConfigError(f"options.task: regression needs numbers, and {name!r} holds text such as {classes[0]!r}.")
+    if task == "regression" or (task == "binary" and within_one):
+        return task, "quantity" if task == "regression" else "threshold"
+    if task == "binary" and len(classes) > 2:
+        raise ConfigError(
+            f"options.task: binary needs two classes, and {name!r} has {', '.join(map(repr, classes[:3]))}."
+        )
+    return task, "text" if kind == "text" or fractions else "whole"

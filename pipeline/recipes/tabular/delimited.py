@@ -1,0 +1,176 @@
+"""CSV and its relatives.
+
+Arrow parses a block in which every line is one whole row, as nearly all are. Python's `csv`, which is
+slower but forgiving, takes the other blocks.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from pipeline.recipes.protocol import Failed
+from pipeline.recipes.tabular.rows import HEADER_WITHIN, Rows, Wanted, column_names, filled
+from pipeline.store.tables import numbers
+
+MAX_CELL = 64 << 20
+_BLOCK = 8 << 20
+_SAMPLE = 1 << 15
+_SEPARATORS = ",;\t|"
+_NO_SEPARATOR = "\x1f"
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+
+
+@dataclass(frozen=True)
+class _Shape:
+    dialect: dict[str, Any]
+    names: list[str]
+    width: int
+    """The cells that most rows have. It is more than the names where lines end with a separator."""
+
+
+def read_delimited(text: TextIO, wanted: Wanted) -> Iterator[Rows]:
+    lines = list(islice(text, 2 * HEADER_WITHIN))
+    if not "".join(lines).strip():
+        raise Failed("empty file: it has no header")
+    try:
+        shape, line = _find_shape(lines, wanted)
+        block = "".join(lines[line:]) + text.read(_BLOCK) + text.readline()
+        while True:
+            rows, used = _parse_quickly(block, shape) or _parse(block, text, shape, line)
+            yield rows
+            line += used
+            if not (block := text.read(_BLOCK) + text.readline()):
+                return
+    except csv.Error as error:
+        raise Failed(f"not a table: {error}") from error
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [
+        cell.strip().strip("'") for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    ]
+
+
+def _find_shape(lines: list[str], wanted: Wanted) -> tuple[_Shape, int]:
+    """Also the number of lines up to the header's end."""
+    import clevercsv  # Slow to import, and only workers need it.
+
+    tables = {each: [_cells(line, each) for line in lines[:HEADER_WITHIN]] for each in _SEPARATORS}
+    found = {each: at for each, rows in tables.items() if (at := wanted.header(rows)) is not None}
+    if not found:
+        raise wanted.lacking(max((row for rows in tables.values() for row in rows[:10]), key=filled))
+    separator = max(found, key=lambda each: (filled(cells := tables[each][found[each]]), len(cells)))
+    start = found[separator]
+    while start and lines[start - 1].count('"') % 2 and lines[start].count('"') % 2 and start - found[separator] > -5:
+        start -= 1  # A name above it has a line break.
+    sample = "".join(lines[start:])[:_SAMPLE].rpartition("\n")[0]
+    guess = clevercsv.Detector().detect(sample, delimiters=[separator]) if re.search(r"""'|\\"|\\,""", sample) else None
+    dialect: dict[str, Any] = {
+        # In a plain list, commas belong to the items.
+        "delimiter": separator if len(tables[separator][found[separator]]) > 1 else _NO_SEPARATOR,
+        "quotechar": "'" if guess and guess.quotechar == "'" and '"' not in sample else '"',
+        "escapechar": "\\" if guess and guess.escapechar == "\\" else None,
+        "skipinitialspace": True,
+    }
+    reader = csv.reader(lines[start:], **dialect)
+    names, end = column_names(next(reader)), start + reader.line_num
+    rows = [row for row in reader if filled(row)]
+    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(names)
+    while not names[-1] and 2 * sum(bool(filled(row[len(names) - 1 : len(names)])) for row in rows) <= len(rows):
+        names.pop()
+    return _Shape(dialect, names, max(width, len(names))), end
+
+
+def _parse_quickly(block: str, shape: _Shape) -> tuple[Rows, int] | None:
+    separator, quote = shape.dialect["delimiter"], shape.dialect["quotechar"]
+    if quote in block and (f"{separator} {quote}" in block or f"  {quote}" in block or f"\n {quote}" in f"\n{block}"):
+        return None
+    # A quote that is still open swallows the last, extra row, and so shows in the count.
+    data = (block + "\n" * (not block.endswith("\n")) + separator * (shape.width - 1) + "\n").encode()
+    names = list(map(str, range(shape.width)))
+    with suppress(pa.ArrowInvalid):
+        table = pa.csv.read_csv(
+            pa.BufferReader(data),
+            pa.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+            pa.csv.ParseOptions(
+                delimiter=separator,
+                quote_char=quote,
+                escape_char=shape.dialect["escapechar"] or False,
+                ignore_empty_lines=False,
+            ),
+            pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+        lines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) - 1
+        columns = [column.chunk(0)[:-1] for column in table.combine_chunks().columns]
+        if len(table) - 1 == lines and all(_blank(column).all() for column in columns[len(shape.names) :]):
+            return _rows(columns, shape, {}), lines
+    return None
+
+
+def _parse(block: str, rest: Iterable[str], shape: _Shape, line: int) -> tuple[Rows, int]:
+    """Reads on where the block ends within a row."""
+    lines, size, held = re.findall(r".*\n|.+", block), len(shape.names), list[str]()
+
+    def feed() -> Iterator[str]:
+        for each in chain(lines, rest, [""]):  # A quote that is open at the end takes in that last line.
+            held.append(each)
+            yield each
+
+    reader, rows, broken = csv.reader(feed(), **shape.dialect), list[list[str]](), {}
+    while reader.line_num < len(lines):
+        held.clear()
+        row = next(reader)
+        if len(held) > 1:
+            _check_quotes(held, shape, line + reader.line_num - len(held) + 1)
+        whole = len(row) == shape.width or len(row) > shape.width or (len(row) >= size and row[size - 1].strip())
+        if filled(row[size:]) or (not whole and filled(row)):
+            cells = len(row) - (shape.width - size)
+            broken[len(rows)] = f"wrong cell count: line {line + reader.line_num} has {cells}, and the header {size}"
+        rows.append(row[:size] if whole and len(rows) not in broken else [""] * size)
+    columns = [pa.array(column, pa.string()) for column in (zip(*rows, strict=True) if rows else [()] * size)]
+    return _rows(columns, shape, broken), reader.line_num
+
+
+def _check_quotes(lines: list[str], shape: _Shape, first: int) -> None:
+    """A stray quote would otherwise turn all rows up to the next one into a single cell."""
+    quote, separator = shape.dialect["quotechar"], re.escape(shape.dialect["delimiter"])
+    try:
+        list(
+            csv.reader(
+                [re.sub(f"{quote} +(?={separator}|$)", quote, each) for each in lines], strict=True, **shape.dialect
+            )
+        )
+    except csv.Error:
+        raise Failed(f"stray quote: one is opened on line {first} and not closed at the end of a cell") from None
+
+
+def _blank(column: pa.Array) -> Any:
+    return numbers(pc.binary_length(pc.ascii_trim_whitespace(column))) == 0
+
+
+def _rows(columns: list[pa.Array], shape: _Shape, broken: dict[int, str]) -> Rows:
+    empty = np.setdiff1d(np.flatnonzero(_blank(columns[0])), list(broken)).astype(np.int64)
+    for column in columns[1:]:
+        empty = empty[_blank(column.take(empty))] if len(empty) else empty
+    named = [(name, column) for name, column in zip(shape.names, columns, strict=False) if name]
+    if len(named) > 1:  # Files that were joined end to end repeat their header.
+        again = np.flatnonzero(numbers(pc.equal(named[-1][1], named[-1][0])))
+        for name, column in named[:-1]:
+            again = again[numbers(pc.equal(pc.utf8_trim(column.take(again), " \ufeff"), name))] if len(again) else again
+        empty = np.union1d(empty, again)
+    keep = np.ones(len(columns[0]), bool)
+    keep[empty] = False
+    broken = {row - int(np.searchsorted(empty, row)): reason for row, reason in broken.items()}
+    kept = {name: column.filter(keep) if len(empty) else column for name, column in named}
+    return Rows(int(keep.sum()), kept, broken, separator=shape.dialect["delimiter"])

@@ -1,0 +1,169 @@
+"""Each format, as blocks of rows."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any, TextIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.decoding import as_text
+from pipeline.errors import listing, suggest
+from pipeline.recipes.protocol import Failed
+from pipeline.recipes.source import File, Source
+from pipeline.recipes.tabular.delimited import read_delimited
+from pipeline.recipes.tabular.rows import BLOCK_ROWS, Rows, Wanted, column_names, filled, from_values
+
+_TEXTS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+ENDINGS = (*_TEXTS, *(ending + ".gz" for ending in _TEXTS), ".parquet", ".pq", ".xlsx")
+
+_BLOCK_BYTES = 8 << 20
+
+
+def files_of(source: Source, endings: tuple[str, ...]) -> list[File]:
+    """Those with a known ending, and those that the source names, whatever theirs."""
+    return [file for file in source.files if file.name.lower().endswith(endings) or file.path in source.named]
+
+
+def ending_of(name: str) -> str:
+    """What decides how a file is read, and so belongs to its unit's key."""
+    plain = name.lower().removesuffix(".gz")
+    return "." + plain.rpartition("/")[2].rpartition(".")[2] + name.lower()[len(plain) :]
+
+
+def open_text(path: str, name: str) -> TextIO:
+    return as_text(gzip.open(path) if name.lower().endswith(".gz") else open(path, "rb"))
+
+
+def read_rows(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
+    """Raises Failed where the file as a whole can't be read, or lacks a wanted column."""
+    first, names = 1, dict[str, None]()
+    try:
+        for rows in _blocks(path, name, wanted):
+            yield replace(rows, first=first)
+            first += rows.size
+            names |= dict.fromkeys(rows.columns)
+    except (gzip.BadGzipFile, zlib.error, EOFError, pa.ArrowInvalid, RecursionError) as error:
+        raise Failed(f"damaged file: {error}") from error
+    if not wanted.is_in(names):
+        raise wanted.lacking(names) if names else Failed("empty file: it has no rows")
+
+
+def _blocks(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
+    ending = ending_of(name).removesuffix(".gz")
+    if ending in (".parquet", ".pq"):
+        yield from _parquet(path)
+    elif ending == ".xlsx":
+        yield from _sheet(path, wanted)
+    else:
+        with open_text(path, name) as text:
+            yield from _json(text) if ending in (".json", ".jsonl", ".ndjson") else read_delimited(text, wanted)
+
+
+def _parquet(path: str) -> Iterator[Rows]:
+    with open(path, "rb") as stream, pq.ParquetFile(stream) as file:
+        names, footer = column_names(file.schema_arrow.names), file.metadata
+        size = sum(footer.row_group(at).total_byte_size for at in range(footer.num_row_groups))
+        rows = min(max(_BLOCK_BYTES * footer.num_rows // max(size, 1), 1), BLOCK_ROWS)
+        for batch in file.iter_batches(rows) if footer.num_rows else [file.schema_arrow.empty_table()]:
+            yield Rows(len(batch), {n: _flat(column) for n, column in zip(names, batch.columns, strict=True) if n})
+
+
+def _flat(column: pa.Array) -> pa.Array:
+    if not len(column):
+        return pa.array([], pa.string())
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return column
+    try:
+        return column.cast(pa.string())
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        return from_values(column.to_pylist())
+
+
+def _sheet(path: str, wanted: Wanted) -> Iterator[Rows]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with open(path, "rb") as stream:
+            book = CalamineWorkbook.from_filelike(stream)
+            if wanted.sheet and wanted.sheet not in book.sheet_names:
+                raise Failed(f"no such sheet: {wanted.sheet!r}. {suggest(wanted.sheet, book.sheet_names)}")
+            sheets = {n: book.get_sheet_by_name(n).to_python() for n in book.sheet_names if wanted.sheet in (None, n)}
+    except CalamineError as error:
+        raise Failed(f"damaged file: {error}") from error
+    found = {name: at for name, rows in sheets.items() if (at := wanted.header(rows)) is not None}
+    if not found:
+        raise wanted.lacking(max((row for rows in sheets.values() for row in rows[:10]), key=filled, default=[]))
+    if len(found) > 1:
+        raise Failed(f"several sheets: {listing(list(found))} each hold a table. Choose one with `options.sheet`")
+    ((name, at),) = found.items()
+    names, rows = column_names(sheets[name][at]), [row for row in sheets[name][at + 1 :] if filled(row)]
+    for start in range(0, len(rows) or 1, BLOCK_ROWS):
+        block = rows[start : start + BLOCK_ROWS]
+        columns = {
+            n: from_values([None if row[c] == "" else row[c] for row in block]) for c, n in enumerate(names) if n
+        }
+        yield Rows(len(block), columns)
+
+
+def _json(text: TextIO) -> Iterator[Rows]:
+    """JSON Lines or one document, whichever the ending says it is."""
+    lines = (line for line in text if line.strip())
+    head = list(islice(lines, 10))
+    if (
+        len(head) > 1
+        and any(line[0] == "{" and isinstance(_value(line), dict) for line in head)
+        and head[0].strip()[0] != "["
+    ):
+        items: Iterable[tuple[Any, int]] = ((_value(line), len(line)) for line in chain(head, lines))
+    else:
+        whole = "".join(head) + text.read()
+        objects = _objects(_value(whole)) if head else []
+        items = ((each, len(whole) // len(objects)) for each in objects)
+    block, size = [], 0
+    for item, length in items:
+        block.append(item)
+        if (size := size + length) >= _BLOCK_BYTES:
+            yield _of_objects(block)
+            block, size = [], 0
+    yield _of_objects(block)
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except ValueError as error:
+        return error
+
+
+def _objects(document: Any) -> list[Any]:
+    """A list of rows, by itself or as an object's one list. Or an object of columns, as pandas writes."""
+    if isinstance(document, ValueError):
+        raise Failed(f"not JSON: {document}")
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    if {"columns", "data"} <= document.keys() and all(isinstance(row, list) for row in document["data"]):
+        return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
+    if len(document) > 1 and all(isinstance(each, dict) and all(map(str.isdigit, each)) for each in document.values()):
+        labels = dict.fromkeys(label for column in document.values() for label in column)
+        return [{name: column.get(label) for name, column in document.items()} for label in labels]
+    lists = [each for each in document.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
+    return lists[0] if len(lists) == 1 and not lists[0][0].keys() & {"role", "from"} else [document]
+
+
+def _of_objects(items: list[Any]) -> Rows:
+    broken = {
+        at: f"not JSON: {item.args[0]}" if isinstance(item, ValueError) else "not a row: expected a JSON object"
+        for at, item in enumerate(items)
+        if not isinstance(item, dict)
+    }
+    objects: list[dict[str, Any]] = [{} if at in broken else item for at, item in enumerate(items)]
+    keys = list(dict.fromkeys(chain.from_iterable(objects)))
+    names = zip(column_names(keys), keys, strict=True)
+    return Rows(len(items), {n: from_values([each.get(key) for each in objects]) for n, key in names if n}, broken)

@@ -1,0 +1,104 @@
+"""A block of a file's rows, and how its header is found."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.errors import suggest
+from pipeline.recipes.protocol import Failed
+from pipeline.store.records import find_column, fold
+
+BLOCK_ROWS = 1 << 16
+HEADER_WITHIN = 100
+"""Rows."""
+MAX_COLUMNS = 50_000
+
+_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")  # What pandas calls its index.
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A file needs one of these columns. That also tells its header from the titles above."""
+
+    columns: Sequence[str]
+    sheet: str | None = None
+
+    def is_in(self, names: Iterable[Any]) -> bool:
+        return not set(map(fold, self.columns)).isdisjoint(fold(str(name)) for name in names)
+
+    def header(self, rows: Sequence[Sequence[Any]]) -> int | None:
+        """A title is a single cell, and may well be the wanted word."""
+        found = [at for at, row in enumerate(rows[:HEADER_WITHIN]) if self.is_in(row)]
+        return min(found, key=lambda at: filled(rows[at]) < 2) if found else None
+
+    def lacking(self, names: Iterable[Any]) -> "NoColumn":
+        names = [text for name in names if (text := str(name).strip()[:80])]
+        wanted = " or ".join(map(repr, self.columns))
+        return NoColumn(f"no such column: it has no column {wanted}. {suggest(self.columns[0], names)}")
+
+
+class NoColumn(Failed):
+    """The file can be read, and is not what was asked for."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Titles, the header and empty rows are no rows."""
+
+    size: int
+    columns: dict[str, pa.Array]
+    """The named ones. Each holds text or numbers; nested values are JSON."""
+    broken: dict[int, str] = field(default_factory=dict)
+    """The reason for each row that is not one, by its place here."""
+    first: int = 1
+    """The number of the first row, within its file."""
+    separator: str = ","
+
+    def get(self, name: str) -> pa.Array | None:
+        return self.columns.get(name if name in self.columns else find_column(name, self.columns) or "")
+
+    def text(self, name: str) -> pa.Array:
+        column = self.get(name)
+        return pa.nulls(self.size, pa.string()) if column is None else column.cast(pa.string())
+
+
+def filled(cells: Iterable[Any]) -> int:
+    return sum(bool(str(cell).strip()) for cell in cells)
+
+
+def column_names(header: Iterable[Any]) -> list[str]:
+    """Empty for a column that has none."""
+    names = ["" if _UNNAMED.fullmatch(name) else name for name in (" ".join(str(cell).split()) for cell in header)]
+    if len(names) > MAX_COLUMNS:
+        raise Failed(f"too many columns: {len(names):,}, and the limit is {MAX_COLUMNS:,}")
+    for name, times in Counter(filter(None, names)).most_common(1):
+        if times > 1:
+            raise Failed(f"repeated column: {times} columns are named {name!r}. Rename or remove one")
+    return names
+
+
+def from_values(values: Sequence[Any]) -> pa.Array:
+    """Python's values: as numbers where all are, and otherwise as the text that a CSV file would hold."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds and kinds <= {int, float} and all(abs(value) < 2**53 for value in values if type(value) is int):
+        return pa.array(values, pa.float64() if float in kinds else pa.int64())
+    try:
+        return pa.array(values if kinds <= {str} else list(map(_as_text, values)), pa.string())
+    except UnicodeEncodeError:  # JSON can hold half of an emoji.
+        return pa.array(
+            [v and v.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for v in map(_as_text, values)],
+            pa.string(),
+        )
+
+
+def _as_text(value: Any) -> str | None:
+    if isinstance(value, float):
+        return f"{value:.0f}" if value.is_integer() and abs(value) < 2**53 else repr(value)
+    if isinstance(value, list | dict | bool):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return None if value is None else str(value)

@@ -1,0 +1,1 @@
+"""Documents and conversations, for language models."""

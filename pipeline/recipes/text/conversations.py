@@ -1,0 +1,111 @@
+"""Rows as conversations, and conversations as tokens of which the answers are learned."""
+
+import json
+from bisect import bisect_left
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.recipes.protocol import Excluded, Failed
+from pipeline.recipes.text.tokenizers import HuggingFace, Ids, Tokenizer
+
+Messages = list[dict[str, Any]]
+
+LAYOUTS = (("messages",), ("conversations",), ("instruction", "output"), ("prompt", "completion"))
+"""The columns that make a row a conversation."""
+OPTIONAL = ("system", "input", "history")
+
+_ROLES = {"human": "user", "gpt": "assistant"}
+
+
+def messages_of(row: dict[str, str | None]) -> Messages:
+    try:
+        if listed := row.get("messages") or row.get("conversations"):
+            messages = [_message(each) for each in json.loads(listed)]
+        else:
+            prompt = "\n\n".join(filter(None, (row.get(name) for name in ("instruction", "input", "prompt"))))
+            turns = [
+                *json.loads(row.get("history") or "[]"),
+                (prompt, row.get("output") or row.get("completion") or ""),
+            ]
+            messages = [each for asked, told in turns for each in (*_turn("user", asked), *_turn("assistant", told))]
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise Failed(f"bad messages: each needs a role and a text as its content ({error!r})") from error
+    while messages and not (
+        messages[-1]["role"] == "assistant" and (messages[-1]["content"].strip() or len(messages[-1]) > 2)
+    ):
+        messages.pop()
+    if not messages:
+        raise Excluded("no answer: the assistant says nothing")
+    return (
+        _turn("system", row["system"] or "") if row.get("system") and messages[0]["role"] != "system" else []
+    ) + messages
+
+
+def _turn(role: str, text: str) -> Messages:
+    """A prompt or a completion may itself be a list of messages."""
+    if text.startswith('[{"') and text.endswith("}]") and '"role": ' in text and '"content": ' in text:
+        return [_message(each) for each in json.loads(text)]
+    return [{"role": role, "content": text}]
+
+
+def _message(written: dict[str, Any]) -> dict[str, Any]:
+    role, content = written.get("role") or written["from"], written.get("content", written.get("value"))
+    if isinstance(content, list):
+        content = "".join(part["text"] for part in content)
+    extra = {name: written[name] for name in ("tool_calls", "tool_call_id", "name") if written.get(name)}
+    if not isinstance(content, str) and not (content is None and extra):
+        raise TypeError(content)
+    return {"role": _ROLES.get(role.lower(), role.lower()), "content": content or "", **extra}
+
+
+def tokenize(messages: Messages, tokenizer: Tokenizer) -> tuple[Ids, NDArray[np.bool_]]:
+    """The ids, and which of them are learned."""
+    if isinstance(tokenizer, HuggingFace) and tokenizer.has_template:
+        ids, learned = _by_template(messages, tokenizer)
+        if tokenizer.eos in ids[np.flatnonzero(~learned).max(initial=0) :]:
+            return ids, learned
+        return np.append(ids, tokenizer.eos), np.append(learned, True)
+    opening = tokenizer.encode([""], opening=True)[0]
+    parts = [(opening[:1] if len(opening) > 1 or tokenizer.eos not in opening else opening[:0], False)]
+    prompt = ""
+    for message in messages:
+        prompt += f"{message['role'].capitalize()}:"
+        if message["role"] == "assistant":
+            asked, told = tokenizer.encode([prompt, " " + message["content"]], opening=False)
+            parts += [(asked, False), (np.append(told, tokenizer.eos), True)]
+            prompt = "\n\n"
+        else:
+            prompt += f" {message['content']}\n\n"
+    return np.concatenate([ids for ids, _ in parts]), np.concatenate([np.full(len(ids), flag) for ids, flag in parts])
+
+
+def _by_template(messages: Messages, tokenizer: HuggingFace) -> tuple[Ids, NDArray[np.bool_]]:
+    """An answer is what follows its prompt. Few templates mark their answers themselves."""
+
+    def render(count: int, prompting: bool = False) -> str:
+        try:
+            return str(
+                tokenizer.own.apply_chat_template(messages[:count], tokenize=False, add_generation_prompt=prompting)
+            )
+        except Exception as error:
+            raise Failed(f"refused by the chat template: {error}") from error
+
+    whole, end = render(len(messages)), 0
+    ids, offsets = tokenizer.encode_with_offsets(whole)
+    learned = np.zeros(len(ids), bool)
+    for at in (at for at, message in enumerate(messages) if at and message["role"] == "assistant"):
+        start, so_far = max(_agreeing(render(at, True), whole), end), render(at + 1)
+        if whole.startswith(so_far):
+            end = len(so_far)
+        else:  # Some templates write the last turn differently. The answer then ends with the token after it.
+            answer = messages[at]["content"].strip()
+            end = whole.find(answer, start) + len(answer) + 1 if answer in whole[start:] else start
+        learned |= (offsets[:, 1] > start) & (offsets[:, 0] < end)
+    return ids, learned
+
+
+def _agreeing(start: str, whole: str) -> int:
+    """For how many characters `whole` begins as `start` does."""
+    return bisect_left(range(len(start)), True, key=lambda at: not whole.startswith(start[: at + 1]))

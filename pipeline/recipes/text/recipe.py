@@ -1,0 +1,193 @@
+"""The `text` recipe: a record is a document or a conversation, and a sample is a sequence of tokens."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pydantic
+from pydantic import ValidationInfo, field_validator
+
+from pipeline.recipes.options import Expanded, Options, locate
+from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Record, Rejected, Unit
+from pipeline.recipes.source import Source
+from pipeline.recipes.tabular.formats import ENDINGS, ending_of, files_of, open_text, read_rows
+from pipeline.recipes.tabular.rows import Rows, Wanted
+from pipeline.recipes.text.conversations import LAYOUTS, OPTIONAL, messages_of, tokenize
+from pipeline.recipes.text.documents import cut_document
+from pipeline.recipes.text.tokenizers import Ids, Tokenizer, open_tokenizer, same_tokenizer
+from pipeline.store.fields import Field, Pack
+
+IGNORED = -100
+
+_PLAIN = (".txt", ".md", ".txt.gz", ".md.gz")
+_PARTS = 256  # Of a long file, in one chunk.
+_METADATA: dict[str, type] = {"tokens": int, "characters": int, "turns": int}
+
+
+class TextOptions(Options):
+    tokenizer: Expanded
+    seq_len: int = pydantic.Field(2048, ge=2, le=1 << 24)
+    packing: bool | None = None
+    pad: Literal["longest", "fixed"] = "longest"
+    column: str | None = None
+
+    @field_validator("tokenizer")
+    @classmethod
+    def _a_folder_if_there_is_one(cls, name: str, info: ValidationInfo) -> str:
+        return str(folder) if name != "bytes" and (folder := locate(name, info)).is_dir() else name
+
+
+class _Encoded(NamedTuple):
+    record: Record
+    ids: Ids = np.zeros(0, np.int64)
+    labels: Ids | None = None
+
+
+class Text(Recipe[TextOptions]):
+    Options = TextOptions
+    revision = 1
+    keys = ("content",)
+    metadata = _METADATA
+    keeps_order = True
+    cuts = True
+    unkeyed = ("tokenizer",)
+
+    def units(self, source: Source) -> Iterable[Unit]:
+        for file in files_of(source, ENDINGS + _PLAIN):
+            yield Unit(file.name, {ending_of(file.name): file}, prefix=f"{file.name}:", bulk=True)
+
+    def _rows(self, unit: Unit) -> Iterator[Rows] | None:
+        """None for a file of plain text."""
+        ((ending, file),) = unit.files.items()
+        columns = [self.options.column] if self.options.column else ["text", *(layout[0] for layout in LAYOUTS)]
+        return read_rows(file.path, ending, Wanted(columns)) if ending in ENDINGS else None
+
+    def probe(self, unit: Unit) -> Any:
+        """The columns that hold its text."""
+        for rows in self._rows(unit) or ():
+            if (column := self.options.column) and rows.get(column) is not None:
+                first = "".join(rows.text(column).drop_null()[:1].to_pylist())
+                return {"messages" if first.startswith(('[{"role"', '[{"content"', '[{"from"')) else "text": column}
+            for layout in () if column else (*LAYOUTS, ("text",)):
+                if all(rows.get(name) is not None for name in layout):
+                    return {name: name for name in (*layout, *(OPTIONAL * (layout != ("text",))))}
+            for first, second in () if column else LAYOUTS[2:]:
+                if rows.get(first) is not None:
+                    raise Wanted([second]).lacking(rows.columns)
+        return {"text": ""}
+
+    def merge(self, probes: Mapping[str, Any]) -> Any:
+        tokenizer = open_tokenizer(self.options.tokenizer)
+        chats = any("text" not in probe for probe in probes.values())
+        return {"chats": chats, **{name: getattr(tokenizer, name) for name in ("identity", "size", "pad")}}
+
+    @property
+    def _join(self) -> Literal["none", "whole", "fill"]:
+        chats, packing = self.schema["chats"], self.options.packing
+        return "none" if (chats if packing is None else not packing) else "whole" if chats else "fill"
+
+    def fields(self) -> dict[str, Field]:
+        step = Pack(self._join, pad=self.schema["pad"], fixed=self.options.pad == "fixed")
+        stored = "uint16" if self.schema["size"] <= 1 << 16 else "int32"
+        ids = Field("tokens", "int64", (self.options.seq_len,), step=step, stored=stored)
+        labels = replace(
+            ids, target=True, step=replace(step, pad=IGNORED, first=None if step.join == "none" else IGNORED)
+        )
+        fields = {"input_ids": ids, "position_ids": replace(ids, step=replace(step, gives="positions"))}
+        if step.join == "none":  # Given a mask, a model lets packed documents attend to each other.
+            fields["attention_mask"] = replace(ids, step=replace(step, gives="mask"))
+        return {**fields, "labels": replace(labels, array="labels", stored="int32") if self.schema["chats"] else labels}
+
+    def encode(self, unit: Unit) -> Iterator[Chunk]:
+        tokenizer, empty = same_tokenizer(self.options.tokenizer, self.schema["identity"]), True
+        blocks = self._rows(unit)
+        for encoded in (
+            (self._of_rows(each, unit.probe, tokenizer) for each in blocks)
+            if blocks
+            else self._of_file(unit, tokenizer)
+        ):
+            if encoded:
+                empty = False
+                arrays = {
+                    "tokens": np.concatenate([each.ids for each in encoded]).astype(
+                        self.fields()["input_ids"].layout.dtype
+                    )
+                }
+                if self.schema["chats"]:
+                    arrays["labels"] = np.concatenate(
+                        [e.ids if e.labels is None else e.labels for e in encoded], dtype=np.int32
+                    )
+                yield Chunk([each.record for each in encoded], arrays)
+        if empty:
+            raise Excluded("no rows: the file has only its header")
+
+    def _of_file(self, unit: Unit, tokenizer: Tokenizer) -> Iterator[list[_Encoded]]:
+        ((ending, file),) = unit.files.items()
+        try:
+            with open_text(file.path, ending) as text:
+                parts = enumerate(cut_document(text), 1)
+                while block := {str(number): part for number, part in islice(parts, _PARTS)}:
+                    if any("\0" in part for part in block.values()):
+                        raise Failed("not text: the file holds binary data")
+                    yield self._documents({"": block["1"]} if list(block) == ["1"] else block, tokenizer)
+        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+            raise Failed(f"damaged file: {error}") from error
+
+    def _of_rows(self, rows: Rows, columns: dict[str, str], tokenizer: Tokenizer) -> list[_Encoded]:
+        cells = {role: rows.text(name).to_pylist() for role, name in columns.items()}
+        names = [str(rows.first + at) for at in range(rows.size)]
+        if "text" in cells:
+            encoded = self._documents(dict(zip(names, cells["text"], strict=True)), tokenizer)
+        else:
+            encoded = [
+                self._conversation(n, {role: each[at] for role, each in cells.items()}, tokenizer)
+                for at, n in enumerate(names)
+            ]
+        for at, reason in rows.broken.items():
+            encoded[at] = _Encoded(Record(names[at], 0, "failed", reason))
+        return encoded
+
+    def _documents(self, texts: Mapping[str, str | None], tokenizer: Tokenizer) -> list[_Encoded]:
+        filled = {name: text for name, text in texts.items() if text and not text.isspace()}
+        encoded = {name: _Encoded(Record(name, 0, "excluded", "empty text")) for name in texts}
+        for (name, text), ids in zip(
+            filled.items(), tokenizer.encode(list(filled.values()), opening=True), strict=True
+        ):
+            ids = ids if tokenizer.eos in ids[-1:] else np.append(ids, tokenizer.eos)
+            metadata = {"tokens": len(ids), "characters": len(text), "turns": 0}
+            encoded[name] = _Encoded(
+                Record(name, len(ids), keys={"content": " ".join(text.split())}, metadata=metadata), ids
+            )
+        return list(encoded.values())
+
+    def _conversation(self, name: str, row: dict[str, str | None], tokenizer: Tokenizer) -> _Encoded:
+        most = self.options.seq_len
+        try:
+            messages = messages_of(row)
+            ids, learned = tokenize(messages, tokenizer)
+            if not learned[:most].any():
+                raise Excluded(f"cut before its answer: it has {len(ids):,} tokens, and seq_len is {most:,}")
+        except Rejected as verdict:
+            return _Encoded(Record(name, 0, verdict.status, str(verdict)))
+        texts = [each["content"] for each in messages]
+        record = Record(
+            name,
+            len(ids[:most]),
+            keys={"content": json.dumps([text.split() for text in texts])},
+            metadata={"tokens": len(ids), "characters": sum(map(len, texts)), "turns": len(texts)},
+            cut_samples=int(len(ids) > most),
+        )
+        return _Encoded(record, ids[:most], np.where(learned, ids, IGNORED)[:most])
+
+    @property
+    def duplicates(self) -> Literal["impossible"]:
+        return "impossible"
+
+    def describe(self) -> dict[str, str]:
+        kind = "conversations" if self.schema["chats"] else "documents"
+        return {"text": f"{kind}, {'not ' * (self._join == 'none')}packed; {self.schema['size']:,} token ids"}

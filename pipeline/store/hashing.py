@@ -1,0 +1,37 @@
+"""64-bit hashes of group keys. Splits follow from them, so they never change."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from pipeline.store.tables import as_arrow, distinct, numbers
+
+Hashes = NDArray[np.uint64]
+
+
+def hash_text(text: str) -> np.uint64:
+    return np.uint64(xxh3_64_intdigest(text.encode()))
+
+
+def mix(values: Hashes, key: str) -> Hashes:
+    """SplitMix64's mixer, keyed."""
+    mixed = values ^ hash_text(key)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
+
+
+def hash_keys(kind: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """They differ by kind. A missing or empty value is no key, and gives null."""
+    values, codes = distinct(column)
+    texts = values.cast(pa.string()).cast(pa.binary()).fill_null(b"").to_pylist()
+    hashes = mix(np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(texts)), kind)
+    return as_arrow(hashes[codes], np.fromiter(map(bool, texts), bool, len(texts))[codes])
+
+
+def present(keys: pa.Array | pa.ChunkedArray) -> tuple[Hashes, NDArray[np.bool_]]:
+    """The hashes, with 0 for no key, and which are keys."""
+    return numbers(keys.fill_null(0) if keys.null_count else keys), numbers(keys.is_valid())

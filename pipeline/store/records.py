@@ -1,0 +1,57 @@
+"""The files beside the shards, which hold each record's verdict, group keys and metadata."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.errors import suggest
+from pipeline.store.chunks import distinct_files
+from pipeline.store.dataset import DatasetFolder
+from pipeline.store.runs import Whole, offsets
+from pipeline.store.tables import as_arrow, numbers, read_table
+
+KEY, METADATA = "key.", "metadata."
+"""What the names of those columns start with."""
+DICTIONARIES = "dictionaries"
+"""In a chunk's first record: for each of `text_vocabularies`, the strings that the chunk's codes stand for."""
+
+
+def fold(name: str) -> str:
+    """A column's name, without what differs between two people who type it."""
+    return re.sub(r"[\s_]+", " ", name.casefold()).strip()
+
+
+def find_column(name: str, names: Iterable[str]) -> str | None:
+    matches = [each for each in names if fold(each) == fold(name)]
+    return name if name in matches else matches[0] if len(matches) == 1 else None
+
+
+def column_named(name: str, names: Sequence[str]) -> str:
+    if (found := find_column(name, names)) is None:
+        raise KeyError(f"there is no column {name!r}. {suggest(name, names)}")
+    return found
+
+
+def read_records(
+    folder: DatasetFolder, chunks: pa.Table, chunk: Whole, position: Whole, columns: Sequence[str]
+) -> pa.Table:
+    """The records at these positions of these chunks. Null where the chunk is -1, or is a unit's failure."""
+    files, file_of_chunk = distinct_files(chunks["record_file"])
+    if not files:
+        return pa.table({name: pa.nulls(len(chunk)) for name in columns})
+    tables = [read_table(folder.path(file), columns) for file in files]
+    starts = offsets(np.array([len(table) for table in tables]))[file_of_chunk]
+    starts[file_of_chunk >= 0] += numbers(chunks["first_record"].drop_null())
+    rows, present = starts[chunk] + position, (chunk >= 0) & (file_of_chunk[chunk] >= 0)
+    return take(pa.concat_tables(tables), np.where(present, rows, -1))
+
+
+def take(table: pa.Table, rows: Whole) -> pa.Table:
+    """Null at -1. Long runs of rows, as the records of large files are, come without a copy."""
+    firsts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
+    if not len(rows) or len(firsts) * 1000 > len(rows) or rows.min() < 0:
+        return table.take(as_arrow(rows, valid=rows >= 0))
+    lengths = np.diff(firsts, append=len(rows))
+    return pa.concat_tables(map(table.slice, rows[firsts].tolist(), lengths.tolist()))

@@ -1,0 +1,36 @@
+"""Work that numpy and Arrow do without the GIL, spread over a few threads."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_MOST_THREADS = 4  # More than these only queue for memory.
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_THREADS)
+
+
+def in_order(pool: Executor, jobs: Iterable[Callable[[], T]], ahead: int) -> Iterator[T]:
+    """`Executor.map` would take all its jobs at once, and hold all their results."""
+    running: deque[Future[T]] = deque()
+    for job in jobs:
+        running.append(pool.submit(job))
+        if len(running) > ahead:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
+
+
+def threaded(work: Callable[[T], U], items: Iterable[T], threads: int | None = None) -> Iterator[U]:
+    """`map`, a few items ahead."""
+    threads = threads or thread_count()
+    with ThreadPoolExecutor(threads) as pool:
+        yield from in_order(pool, (partial(work, item) for item in items), threads)

@@ -1,0 +1,157 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from pipeline import load_bundle
+from tests.support.workspace import Workspace
+
+CAPTIONS = {"a.png": ["A dog, running!", "The dog's ball"], "b.png": ["A café"]}
+PAIRS = [(name, text) for name, texts in CAPTIONS.items() for text in texts]
+
+
+@pytest.fixture
+def space(tmp_path):
+    return Workspace(tmp_path, recipe="captions", options={"size": 4, "max_length": 6}, split={"val": 0})
+
+
+def picture(seed=0):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (6, 9, 3), np.uint8))
+
+
+def expected_pixels(image, size=4):
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)).transpose(2, 0, 1) / 127.5 - 1
+
+
+def sentences(space, split="train"):
+    words = space.manifest.vocab("words")
+    return [" ".join(words[each] for each in row if each) for row in space.read(split)["token_ids"]]
+
+
+LISTINGS = {
+    "annotations/captions_images.json": json.dumps(
+        {
+            "images": [{"id": name, "file_name": name} for name in CAPTIONS],
+            "annotations": [{"image_id": name, "caption": text} for name, text in PAIRS],
+        }
+    ),
+    "Flickr8k.token.txt": "".join(f"{name}#{at}\t{text}\r\n" for at, (name, text) in enumerate(PAIRS)),
+    "captions.txt": "image,caption\n" + "".join(f'{name},"{text}"\n' for name, text in PAIRS),
+    "results.csv": "image_name| comment_number| comment\n" + "".join(f"{name}| 0| {text}\n" for name, text in PAIRS),
+    "images/metadata.jsonl": "\n".join(json.dumps({"file_name": n, "text": texts}) for n, texts in CAPTIONS.items()),
+    "metadata.csv": "file_name;text\n" + "".join(f"images\\{name};{text}\n" for name, text in PAIRS),
+    "sidecars": "",
+}
+
+
+@pytest.mark.parametrize("listing", LISTINGS)
+def test_each_layout_gives_the_same_samples(space, listing):
+    for folder in ("images", "annotations"):
+        (space.source / folder).mkdir()
+    (space.source / "README.txt").write_text("Some pictures.")
+    (space.source / listing).write_text(LISTINGS[listing], "utf-16" if ".csv" in listing else "utf-8")
+    for seed, (name, texts) in enumerate(CAPTIONS.items()):
+        picture(seed).save(space.source / "images" / name)
+        if listing == "sidecars":
+            (space.source / "images" / name).with_suffix(".txt").write_text("\n".join(texts))
+    space.build()
+    assert space.outcomes() == {"images/a.png": "kept: None", "images/b.png": "kept: None"}
+    assert sentences(space) == ["[start] a dog running [end]", "[start] the dogs ball [end]", "[start] a café [end]"]
+    np.testing.assert_allclose(space.read()["image"], [expected_pixels(picture(seed)) for seed in (0, 0, 1)], atol=1e-6)
+
+
+def test_words_go_by_frequency_and_a_cut_caption_keeps_its_end(space):
+    picture().save(space.source / "a.png")
+    (space.source / "a.txt").write_text("b a b b z y\nc b a\n...")
+    verdict = space.configure(options={"max_length": 6, "vocab_size": 7}).build().checks["cut_rate"]
+    assert space.manifest.vocab("words") == ["<PAD>", "<UNK>", "b", "[end]", "[start]", "a", "c"]
+    assert sentences(space) == ["[start] b a b b [end]", "[start] c b a [end]"]
+    assert (verdict.passed, space.ledger()["a.png"]["excluded_samples"]) == (False, 1)
+    space.configure(options={"max_length": 6, "vocab_size": 4}).build()
+    assert sentences(space)[1] == "[start] <UNK> <UNK> <UNK> [end]"
+    x, _ = next(iter(load_bundle(space.store).train_loader))
+    assert x["image"].shape == (2, 3, 299, 299)
+    assert x["image"].is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "colour"),
+    [
+        ("grey.png", Image.new("L", (5, 5), 51), (51, 51, 51)),
+        ("deep.png", Image.new("I;16", (5, 5), 51 * 257), (51, 51, 51)),
+        ("cmyk.tif", Image.new("CMYK", (5, 5), (255, 0, 0, 0)), (0, 255, 255)),
+        ("palette.gif", Image.new("RGB", (5, 5), (255, 0, 51)).convert("P"), (255, 0, 51)),
+        ("alpha.png", Image.new("RGBA", (5, 5), (0, 0, 0, 51)), (204, 204, 204)),
+    ],
+)
+def test_every_kind_of_pixel_becomes_rgb(space, name, image, colour):
+    image.save(space.source / name)
+    (space.source / name).with_suffix(".txt").write_text("plain")
+    space.build()
+    np.testing.assert_allclose(space.read()["image"][0], expected_pixels(Image.new("RGB", (5, 5), colour)), atol=1e-6)
+
+
+def test_a_rotated_copy_is_upright_and_in_the_same_group(space):
+    tag = Image.Exif()
+    tag[0x0112] = 6
+    picture().transpose(Image.Transpose.ROTATE_90).save(space.source / "a.png", exif=tag)
+    picture().save(space.source / "b.bmp")
+    (space.source / "metadata.csv").write_text("file_name,text\na.png,one\nb.bmp,two")
+    space.build()
+    np.testing.assert_allclose(space.read()["image"], [expected_pixels(picture())] * 2, atol=1e-6)
+    assert len({row["group"] for row in space.ledger().values()}) == 1
+
+
+def test_whatever_cannot_be_paired_or_read_is_in_the_ledger(space):
+    for name in ("good.jpg", "cut.jpg", "alone.jpg", "../outside.jpg"):
+        picture().resize((200, 200)).save(space.source / name)
+    (space.source / "cut.jpg").write_bytes((space.source / "cut.jpg").read_bytes()[:900])
+    (space.source / "page.jpg").write_text("<html>")
+    names = ["good.jpg", "cut.jpg", "page.jpg", "gone.jpg", "../outside.jpg", ""]
+    (space.source / "metadata.csv").write_text("file_name,text\n" + "".join(f"{name},words\n" for name in names))
+    space.blocked("failure_count")
+    assert {name: text.split(": ")[:2] for name, text in space.outcomes().items()} == {
+        "../outside.jpg": ["failed", "image missing"],
+        "alone.jpg": ["excluded", "no captions"],
+        "cut.jpg": ["failed", "damaged image"],
+        "gone.jpg": ["failed", "image missing"],
+        "good.jpg": ["kept", "None"],
+        "metadata.csv:6": ["failed", "no image"],
+        "page.jpg": ["failed", "not an image"],
+    }
+
+
+def test_images_may_lie_elsewhere_and_a_broken_listing_blocks(space):
+    (space.root / "photos/2024").mkdir(parents=True)
+    picture().save(space.root / "photos/2024/a.png")
+    (space.source / "captions.csv").write_text("image,caption\na.png,one")
+    version = space.configure(options={"images": "photos"}).build().version
+    (space.root / "photos").rename(space.root / "moved")
+    assert space.configure(options={"images": "moved"}).build().version == version
+    (space.source / "captions_2.json").write_text('{"images": [')
+    assert "A whole file failed: captions_2.json" in space.configure(checks={"max_failed_fraction": 1}).blocked(
+        "failure_count"
+    )
+
+
+def test_coco_has_all_its_captions_and_no_image_in_two_splits(corpus, space):
+    space.configure(source=corpus / "captions/coco", split={"val": 0.2}).build()
+    assert list(space.outcomes().values()) == ["kept: None"] * 100
+    train, val = ([image.tobytes() for image in space.read(split)["image"]] for split in ("train", "val"))
+    assert (len(train) + len(val), len({*train, *val}), set(train) & set(val)) == (500, 100, set())
+    listings = {split: corpus / f"captions/coco/annotations/captions_{split}2017.json" for split in ("train", "val")}
+    assert space.configure(source=listings, split={}).build().encoded == 0
+    assert (len(sentences(space)), len(sentences(space, "val"))) == (250, 250)
+
+
+def test_four_orientations_load_as_one_picture(corpus, space):
+    for path in (corpus / "captions/exif").iterdir():
+        shutil.copy(path, space.source)
+        (space.source / path.name).with_suffix(".txt").write_text("a waterfall")
+    space.configure(options={}).build()
+    first, *others = space.read()["image"]
+    assert len(others) == 3
+    assert max(np.abs(each - first).mean() for each in others) < 0.03 < np.abs(first[:, ::-1] - first).mean() / 5

@@ -1,0 +1,219 @@
+import io
+import json
+from random import Random
+
+import numpy as np
+import pytest
+import torch
+
+from pipeline.recipes.text.documents import MOST, cut_document
+from tests.support.workspace import Workspace
+
+EOS = 256
+GPT2, CHAT = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+DIALOGUE = [
+    {"role": "user", "content": "Name a fruit."},
+    {"role": "assistant", "content": "A pear."},
+    {"role": "user", "content": "Another?"},
+    {"role": "assistant", "content": "Açaí."},
+]
+
+
+@pytest.fixture
+def space(tmp_path):
+    return Workspace(tmp_path, recipe="text", split={"val": 0})
+
+
+def build(space, rows, **options):
+    (space.source / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return space.configure(options={"tokenizer": "bytes", **options}).build()
+
+
+def hub_tokenizer(name):
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(name)
+    except OSError:
+        pytest.skip(f"{name} can't be downloaded")
+
+
+def documents_in(batch, eos=EOS):
+    """Padding follows the last EOS, and is EOS too."""
+    flat = batch["input_ids"][batch["attention_mask"] == 1] if "attention_mask" in batch else batch["input_ids"].ravel()
+    return [part[:-1].tolist() for part in np.split(flat, np.flatnonzero(flat == eos) + 1) if len(part) > 1]
+
+
+def spelt(ids):
+    return "".join("§" if each == EOS else "_" if each < 0 else chr(each) for each in ids)
+
+
+def test_packed_documents_have_boundaries_and_learn_their_eos(space):
+    build(space, [{"text": text} for text in ("abc", "defghij", "  ", "kl")], seq_len=6)
+    batch = space.read()
+    assert list(batch) == ["input_ids", "position_ids", "labels"]
+    assert list(map(spelt, batch["input_ids"])) == ["abc§de", "fghij§", "kl§§§§"]
+    assert list(map(spelt, batch["labels"])) == ["_bc§_e", "_ghij§", "_l§___"]
+    assert batch["position_ids"].tolist() == [[0, 1, 2, 3, 0, 1], [0, 1, 2, 3, 4, 5], [0, 1, 2, 0, 1, 2]]
+    assert [(row["status"], row["samples"]) for row in space.ledger().values()] == [
+        ("kept", 1),
+        ("kept", 1),
+        ("excluded", 0),
+        ("kept", 1),
+    ]
+
+
+@pytest.mark.parametrize(("pad", "widths"), [("longest", [6, 2]), ("fixed", [6, 6])])
+def test_unpacked_batches_are_padded_and_masked(space, pad, widths):
+    build(space, [{"text": text} for text in ("a", "bcdefgh", "k")], seq_len=6, packing=False, pad=pad)
+    (x, y), (last, _) = space.manifest.split("train").batch(2).loader()
+    assert [x["input_ids"].shape[1], last["input_ids"].shape[1]] == widths
+    assert list(map(spelt, y["labels"].tolist())) == ["a§____", "bcdefg"]
+    assert (x["attention_mask"][0].tolist(), x["position_ids"][0].tolist()) == ([1, 1, 0, 0, 0, 0], list(range(6)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_token_is_lost_and_no_split_is_mixed(space, seed):
+    random = Random(seed)
+    texts = [f"{n}é" + "x" * random.choice((0, 3, 12, 13, 14, 50)) for n in range(60)]
+    space.configure(split={"val": 0.3})
+    build(space, [{"text": text} for text in texts], seq_len=random.choice((2, 16, 17)), packing=seed % 2 == 0)
+    splits = [row["split"] for row in space.ledger().values()]
+    for split in ("train", "val"):
+        expected = [text for text, each in zip(texts, splits, strict=True) if each == split]
+        assert [bytes(ids).decode() for ids in documents_in(space.read(split))] == expected
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [{"role": "user", "content": "Hi\n\nyou"}, {"role": "assistant", "content": "Yo"}]},
+        {"conversations": [{"from": "human", "value": "Hi\n\nyou"}, {"from": "gpt", "value": "Yo"}]},
+        {"instruction": "Hi", "input": "you", "output": "Yo"},
+        {"prompt": "Hi\n\nyou", "completion": "Yo"},
+    ],
+)
+def test_each_layout_of_a_conversation_learns_only_the_answer(space, row):
+    build(space, [row])
+    batch = space.read()
+    assert spelt(batch["input_ids"][0]) == "User: Hi\n\nyou\n\nAssistant: Yo§"
+    assert spelt(batch["labels"][0]) == "_" * 25 + " Yo§"
+
+
+def test_cut_conversations_are_counted_and_packed_ones_stay_whole(space):
+    rows = [
+        {"prompt": "a" * asked, "completion": "b" * told}
+        for asked, told in ((1, 1), (2, 1), (3, 1), (1, 60), (60, 1), (1, 0))
+    ]
+    space.configure(checks={"failure_count": "off"})
+    verdict = build(
+        space, [*rows, {"prompt": None, "completion": None, "history": 5}], seq_len=50, packing=True
+    ).checks["cut_rate"]
+    assert (verdict.passed, verdict.message[:23]) == (False, "1 of 4 samples were cut")
+    assert [text.split(": ")[1] for text in space.outcomes().values()][4:] == [
+        "cut before its answer",
+        "no answer",
+        "bad messages",
+    ]
+    assert [spelt(row).count("User") for row in space.read()["input_ids"]] == [2, 1, 1]
+
+
+def test_a_long_file_is_cut_at_paragraphs_that_an_edit_elsewhere_leaves_alone():
+    random = Random(0)
+    text = "".join(f"{n} " * random.randint(1, 150) + "\n" * random.randint(2, 3) for n in range(900))
+    parts, edited = (list(cut_document(io.StringIO(each))) for each in (text, "A preface. " * 99 + text))
+    assert "".join(parts) == text
+    assert all(part.endswith("\n\n") and len(part) <= MOST for part in parts)
+    assert len(set(parts) - set(edited)) <= 2 < len(parts) / 10
+    assert "".join(cut_document(io.StringIO("x" * 100_000))) == "x" * 100_000
+
+
+def test_a_missing_column_or_tokenizer_is_named(space):
+    (space.source / "a.csv").write_text("body,n\nhello,1\n")
+    assert "no column 'text'" in space.configure(options={"tokenizer": "bytes"}).blocked("failure_count")
+    space.configure(options={"tokenizer": "bytes", "column": "Body"}).build()
+    assert documents_in(space.read()) == [list(b"hello")]
+    assert "options.tokenizer: " in space.configure(options={"tokenizer": "source", "column": "body"}).refused()
+
+
+def save_tokenizer(folder, words):
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+    from transformers import PreTrainedTokenizerFast
+
+    backend = Tokenizer(models.WordLevel({word: at for at, word in enumerate(["<s>", "</s>", "?", *words])}, "?"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    backend.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    template = (
+        "<s>{% for m in messages %} {{ m.role }} {{ m.content }}{% endfor %}{{ ' assistant' * add_generation_prompt }}"
+    )
+    PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
+    ).save_pretrained(folder)
+
+
+def test_a_tokenizer_in_a_folder_adds_one_bos_and_is_part_of_the_key(space):
+    save_tokenizer(space.root / "words", ["a", "b"])
+    build(space, [{"text": "a b"}, {"text": "<s> b </s>"}], tokenizer="words")
+    assert space.read()["input_ids"].tolist() == [[0, 3, 4, 1, 0, 4, 1]]
+    save_tokenizer(space.root / "words", ["b", "a", "user", "assistant"])
+    assert space.build().encoded == 1
+    assert space.read()["input_ids"].tolist() == [[0, 4, 3, 1, 0, 3, 1]]
+    build(space.configure(checks={"max_shrink": 1}), [{"prompt": "a", "completion": "b"}], tokenizer="words")
+    assert (space.read()["input_ids"].tolist(), space.read()["labels"].tolist()) == (
+        [[0, 5, 4, 6, 3, 1]],
+        [[-100] * 4 + [3, 1]],
+    )
+
+
+def test_real_documents_decode_back_and_have_gpt2s_own_ids(corpus, space):
+    tokenizer, path = hub_tokenizer(GPT2), corpus / "text/c4_demo.jsonl"
+    space.configure(source=path, options={"tokenizer": GPT2, "seq_len": 1024}).build()
+    texts = [json.loads(line)["text"] for line in path.read_bytes().splitlines()]
+    documents = documents_in(space.read(), tokenizer.eos_token_id)
+    assert documents == tokenizer(texts)["input_ids"]
+    assert tokenizer.batch_decode(documents) == texts
+
+
+def test_one_long_file_decodes_back_and_can_be_split(corpus, space):
+    path = corpus / "text/tinyshakespeare/input.txt"
+    space.configure(source=path, options={"tokenizer": "bytes"}).build()
+    assert b"".join(map(bytes, documents_in(space.read()))) == path.read_bytes()
+    assert space.configure(split={"val": 0.1}).build().checks["split_balance"].passed
+
+
+def test_real_instructions_have_the_chat_templates_own_ids(corpus, space):
+    tokenizer, path = hub_tokenizer(CHAT), corpus / "text/alpaca_en_demo.json"
+    space.configure(source=path, options={"tokenizer": CHAT}).build()
+    batch, rows = space.read(), json.loads(path.read_bytes())
+    for row, ids, mask, labels in zip(rows, batch["input_ids"], batch["attention_mask"], batch["labels"], strict=True):
+        asked = "\n\n".join(filter(None, (row["instruction"], row["input"])))
+        messages = [{"role": "user", "content": asked}, {"role": "assistant", "content": row["output"]}]
+        assert ids[mask == 1].tolist() == tokenizer.apply_chat_template(messages)["input_ids"]
+        assert tokenizer.decode(labels[labels >= 0]).strip() == row["output"].strip() + "<|im_end|>"
+
+
+def causal_model(kind, tokenizer):
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, vocab_size=len(tokenizer), **sizes)).eval()
+
+
+def test_a_causal_model_takes_a_batch_of_dialogues_as_it_is(space):
+    tokenizer = hub_tokenizer(CHAT)
+    build(space, [{"messages": DIALOGUE}, {"messages": DIALOGUE[:2]}], tokenizer=CHAT)
+    ((x, y),) = space.manifest.split("train").batch(2).loader()
+    assert tokenizer.decode(y["labels"][0][y["labels"][0] >= 0]) == "A pear.<|im_end|>\nAçaí.<|im_end|>\n"
+    assert causal_model("llama", tokenizer)(**x, **y).loss.item() == pytest.approx(np.log(len(tokenizer)), rel=0.05)
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_editing_one_packed_document_leaves_the_others_logits_alone(space, kind):
+    model, logits = causal_model(kind, hub_tokenizer(GPT2)), []
+    for first in ("The cat sat", "A dog ran"):
+        build(space, [{"text": first}, {"text": "Rain fell all day"}], tokenizer=GPT2)
+        ((x, y),) = space.manifest.split("train").loader()
+        logits.append(model(**x, **y, use_cache=False).logits[0])
+    assert not torch.allclose(logits[0][3], logits[1][3])
+    torch.testing.assert_close(logits[0][4:], logits[1][4:], rtol=0, atol=1e-6)
