@@ -15,6 +15,8 @@ test: .venv/with-test
 	$(BIN)/pytest
 
 bench: .venv/with-bench
+	@# LitData brings a torchvision that it doesn't use here, and that a CPU build of torch can't import.
+	@$(BIN)/pip uninstall --quiet --quiet --yes torchvision
 	$(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/pip:

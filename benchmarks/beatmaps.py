@@ -3,13 +3,14 @@
 import os
 import shutil
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from benchmarks.measure import HOME, build, command, disk, project, rate, report, side_by_side
+from benchmarks.measure import HOME, build, command, disk, project, race, rate, report, report_rates, side_by_side
 from benchmarks.peers import PerSample, as_tensordict, indexed_by_batch
 from benchmarks.songs import library
 from pipeline import load_bundle, open_manifest
@@ -30,8 +31,8 @@ def cold_build() -> None:
     shutil.rmtree(cache, ignore_errors=True)
     for path in songs.rglob("*.*"):  # Both start with the source in the page cache.
         path.read_bytes()
-    ours = build(config)
-    theirs = command("benchmarks.plain_script", songs, cache, OMP_NUM_THREADS=1, OPENBLAS_NUM_THREADS=1)
+    ours = build(config).seconds
+    theirs = command("benchmarks.plain_script", songs, cache, OMP_NUM_THREADS=1, OPENBLAS_NUM_THREADS=1).seconds
     report("cold build, 100 songs", f"{ours:.1f} s", f"plain script: {theirs:.1f} s", theirs / ours, 4)
     ours, theirs = disk(store), disk(cache)
     report("its disk", f"{ours / 1e6:,.0f} MB", f"plain script: {theirs / 1e6:,.0f} MB", theirs / ours, 20)
@@ -56,17 +57,14 @@ def epoch() -> None:
     ours = {size: load_bundle(store, batch_size=size).train_loader for size in (16, 256)}
     mapped = as_tensordict(store, HOME / "tensordict")
     os.sync()
-    rates = side_by_side({"ours": lambda: rate(ours[256]), "peer": lambda: rate(indexed_by_batch(mapped, 256))})
-    _report_rates("shuffled epoch, batch 256", "TensorDict memmap", rates, 2)
+    race("beatmaps, batch 256", ours[256], "TensorDict memmap", lambda: indexed_by_batch(mapped, 256), 2)
     mapped = None
     shutil.rmtree(HOME / "tensordict")
     dataset = PerSample(store)
     for size, loader in ours.items():
-        peer = DataLoader(dataset, size, shuffle=True)
-        rates = side_by_side({"ours": lambda loader=loader: rate(loader), "peer": lambda peer=peer: rate(peer, 3)})
-        _report_rates(f"shuffled epoch, batch {size}", "per-sample `Dataset`", rates, 10)
+        race(f"beatmaps, batch {size}", loader, "per-sample `Dataset`", partial(DataLoader, dataset, size, True), 10)
     ceiling = side_by_side({"ours": lambda: rate(ours[256]), "peer": _plain_copies})
-    _report_rates("shuffled epoch, batch 256", "copying ready windows within RAM", ceiling, None)
+    report_rates("beatmaps, batch 256", "copying ready windows within RAM", ceiling, None)
 
 
 def _plain_copies() -> float:
@@ -78,14 +76,9 @@ def _plain_copies() -> float:
     return indices.numel() / (time.perf_counter() - start)
 
 
-def _report_rates(work: str, peer: str, rates: dict[str, float], goal: float | None) -> None:
-    ours, theirs = rates["ours"], rates["peer"]
-    report(work, f"{ours / 1e3:,.0f}k samples/s", f"{peer}: {theirs / 1e3:,.0f}k", ours / theirs, goal)
-
-
 def unchanged_build() -> None:
     configs = {n: _project(f"sets-{n}", library(HOME / f"short-{n}", n, (20, 40), False))[0] for n in (10, 1000)}
-    times = side_by_side({str(n): lambda config=config: build(config) for n, config in configs.items()})
+    times = side_by_side({str(n): lambda config=config: build(config).seconds for n, config in configs.items()})
     few, many = times.values()
     report("build with nothing changed, 1,000 sets", f"{many:.2f} s", f"10 sets: {few:.2f} s", many / few, 1.5, True)
 

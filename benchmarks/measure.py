@@ -2,26 +2,50 @@
 
 import json
 import os
+import shutil
 import statistics
-import subprocess
 import sys
+import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import psutil
 
 HOME = Path(os.environ.get("BENCH_DIR", ".bench")).absolute()
 ROUNDS = 3
 
 
-def command(*words: object, **environment: object) -> float:
-    """Seconds for a whole Python command."""
+class Run(NamedTuple):
+    seconds: float
+    memory: int
+
+
+def command(*words: object, **environment: object) -> Run:
+    """Runs a whole Python command. Memory is the peak of what its processes hold privately, together."""
     settings = {**os.environ, **{name: str(value) for name, value in environment.items()}}
-    start = time.perf_counter()
-    done = subprocess.run([sys.executable, "-m", *map(str, words)], env=settings, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(done.stdout + done.stderr)
-    return time.perf_counter() - start
+    with tempfile.TemporaryFile("w+") as output:
+        start, peak = time.perf_counter(), 0
+        child = psutil.Popen([sys.executable, "-m", *map(str, words)], env=settings, stdout=output, stderr=output)
+        watcher = threading.Thread(target=child.wait)
+        watcher.start()
+        while watcher.is_alive():
+            with suppress(psutil.Error):
+                peak = max(peak, sum(map(private_memory, [child, *child.children(recursive=True)])))
+            watcher.join(0.1)
+        if child.returncode:
+            output.seek(0)
+            raise SystemExit(output.read())
+    return Run(time.perf_counter() - start, peak)
+
+
+def private_memory(process: psutil.Process) -> int:
+    """Mapped files are the page cache's, and don't count."""
+    memory = process.memory_info()
+    return memory.rss - memory.shared
 
 
 def project(name: str, **dataset: Any) -> tuple[Path, Path]:
@@ -32,15 +56,15 @@ def project(name: str, **dataset: Any) -> tuple[Path, Path]:
     return config, HOME / "store" / name
 
 
-def build(config: Path) -> float:
+def build(config: Path) -> Run:
     return command("pipeline", "build", PIPELINE_CONFIG=config)
 
 
 def rate(batches: Iterable[Any], seconds: float = 5) -> float:
     """Samples a second, over an epoch or, where that takes longer, this many seconds of one."""
     samples, start = 0, time.perf_counter()
-    for _, y in batches:
-        samples += len(next(iter(y.values())))
+    for x, _ in batches:
+        samples += len(next(iter(x.values())))
         if time.perf_counter() - start > seconds:
             break
     return samples / (time.perf_counter() - start)
@@ -60,3 +84,24 @@ def report(work: str, ours: str, peer: str, ratio: float, goal: float | None = N
     met = goal is None or (ratio <= goal if at_most else ratio >= goal)
     target = "" if goal is None else f"{'at most ' * at_most}{goal:g}x{'' if met else ', **missed**'}"
     print(f"| {work} | {ours} | {peer} | {ratio:.2f}x | {target} |", flush=True)
+
+
+def report_rates(work: str, peer: str, rates: Mapping[str, float], goal: float | None, unit: str = "samples") -> None:
+    ours, theirs = (
+        f"{r / 1e6:.1f}M" if r > 2e6 else f"{r / 1e3:,.{1 if r < 2e4 else 0}f}k" for r in (rates["ours"], rates["peer"])
+    )
+    report(work, f"{ours} {unit}/s", f"{peer}: {theirs}", rates["ours"] / rates["peer"], goal)
+
+
+def race(work: str, ours: Iterable[Any], peer: str, theirs: Callable[[], Iterable[Any]], goal: float | None) -> None:
+    rates = side_by_side({"ours": lambda: rate(ours), "peer": lambda: rate(theirs(), 3)})
+    report_rates(work, peer, rates, goal)
+
+
+def made_once(path: Path, make: Callable[[Path], object]) -> Path:
+    if not (done := path.with_name(path.name + ".done")).exists():
+        shutil.rmtree(path, ignore_errors=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        make(path)
+        done.touch()
+    return path

@@ -8,21 +8,22 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+from benchmarks.measure import made_once
+
 RATE = 44100
 EVENTS_PER_SECOND = (3.5, 5.5, 7.5, 9.5)  # About 960 samples a chart, as real 4K sets have.
 
 
 def library(folder: Path, sets: int, seconds: tuple[int, int], distinct_audio: bool = True) -> Path:
     """Made once. Without `distinct_audio`, sets link to ten files; each set is still a unit of its own."""
-    done = folder.with_suffix(".done")
-    if not done.exists():
-        print(f"generating {sets} sets in {folder}", flush=True)
+
+    def write(folder: Path) -> None:
         songs = sets if distinct_audio else 10
         with ProcessPoolExecutor() as pool:
             for numbers in (range(songs), range(songs, sets)):
                 list(pool.map(partial(_write_set, folder, seconds, songs), numbers))
-        done.touch()
-    return folder
+
+    return made_once(folder, write)
 
 
 def _write_set(folder: Path, seconds: tuple[int, int], songs: int, number: int) -> None:

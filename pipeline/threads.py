@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import partial
+from itertools import islice, repeat
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -34,3 +35,12 @@ def threaded(work: Callable[[T], U], items: Iterable[T], threads: int | None = N
     threads = threads or thread_count()
     with ThreadPoolExecutor(threads) as pool:
         yield from in_order(pool, (partial(work, item) for item in items), threads)
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Makes the next item while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        for taken in in_order(pool, repeat(lambda: list(islice(items, 1))), 1):
+            if not taken:
+                return
+            yield taken[0]

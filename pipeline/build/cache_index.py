@@ -1,6 +1,7 @@
 """`cache_index`: a row per record, in the order that an unshuffled loader follows."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +20,14 @@ from pipeline.store.fields import Layout, layouts, packing
 from pipeline.store.hashing import hash_keys
 from pipeline.store.packer import Row
 from pipeline.store.records import KEY, read_records
-from pipeline.store.runs import Whole, expand, offsets
-from pipeline.store.tables import as_arrow, coded, distinct, numbers
+from pipeline.store.runs import expand, offsets
+from pipeline.store.tables import as_arrow, coded, distinct, numbers, or_zero
+from pipeline.threads import threaded
 
 _MOST_CELLS = 1_000_000  # Of metadata that is copied here for people to see. The pipeline reads it on demand.
 
 
-def _places(units: pa.Table, chunks: pa.Table) -> tuple[Whole, Whole, Whole]:
+def _places(units: pa.Table, chunks: pa.Table) -> tuple[Any, Any, Any]:
     """The unit, chunk and position of each record. Units that have one key share their chunks."""
     keys, key_of_chunk = distinct(chunks["key"])
     key_of_unit = numbers(pc.index_in(units["key"], keys))
@@ -34,7 +36,13 @@ def _places(units: pa.Table, chunks: pa.Table) -> tuple[Whole, Whole, Whole]:
     unit = np.repeat(np.arange(len(units)), per_key[key_of_unit])
     known_ids = np.maximum(numbers(pc.list_value_length(units["ids"])), 1)
     sizes = np.where(numbers(chunks["error"].is_valid())[chunk], known_ids[unit], numbers(chunks["records"])[chunk])
-    return np.repeat(unit, sizes), np.repeat(chunk, sizes), expand(np.zeros_like(sizes), sizes)
+    units_of, chunks_of, firsts = (np.repeat(each.astype(np.int32), sizes) for each in (unit, chunk, offsets(sizes)))
+    return units_of, chunks_of, np.subtract(np.arange(len(firsts), dtype=np.int32), firsts, out=firsts)
+
+
+def _prefixed(prefixes: pa.Array, ids: pa.Array, unit: Any) -> pa.Array:
+    alike = len(unit) and unit[0] == unit[-1]
+    return pc.binary_join_element_wise(prefixes[unit[0]] if alike else prefixes.take(unit), ids, "")
 
 
 def _compute(build: Build) -> Output:
@@ -50,13 +58,16 @@ def _compute(build: Build) -> Output:
         ids = pc.replace_with_mask(ids, lost, pa.array([names[at] if names else "" for names, at in known]))
     names = coded(unit, units["unit"].combine_chunks())
     whole = numbers(pc.equal(ids, ""))
-    ids = pc.binary_join_element_wise(units["prefix"].take(unit), ids, "")
+    prefixes = units["prefix"].combine_chunks()
+    parts = zip(ids.chunks, np.split(unit, np.cumsum([len(part) for part in ids.chunks])), strict=False)
+    ids = pa.chunked_array(threaded(lambda part: _prefixed(prefixes, *part), parts), pa.string())
     if whole.any():
         ids = pc.if_else(whole, names.dictionary_decode(), ids)
     unreadable = np.flatnonzero(whole & verdicts.are("failed") & numbers(units["bulk"])[unit])
-    counts = {name: numbers(records[name].fill_null(0)) for name in ("samples", *COUNTS)}
-    before = offsets(counts["samples"].astype(np.int64))
-    first_row = (before - before[np.arange(len(before)) - position]).astype(np.int32)
+    counts = {name: or_zero(records[name]) for name in ("samples", *COUNTS)}
+    first_row = np.cumsum(counts["samples"], dtype=np.int32) - counts["samples"]  # It may wrap, and then wraps back.
+    starts = np.flatnonzero(position == 0)
+    first_row -= np.repeat(first_row[starts], np.diff(starts, append=len(position)))
     ids = settle_duplicates(recipe.duplicates, ids, names, verdicts)
     rows = counts["samples"] * verdicts.are("kept")
     sequences = packing(build.fields)
@@ -65,14 +76,14 @@ def _compute(build: Build) -> Output:
     columns = {
         "sample_id": ids,
         "unit": names,
-        "shard_path": shard_paths.take(chunk),
+        "shard_path": coded(numbers(shard_paths.indices.fill_null(-1))[chunk], shard_paths.dictionary),
         "valid": verdicts.are("kept"),
         "error": verdicts.reason,
         "status": verdicts.status,
         **counts,
         "sample_reason": records["sample_reason"],
-        "chunk": chunk.astype(np.int32),
-        "position": position.astype(np.int32),
+        "chunk": chunk,
+        "position": position,
         "first_row": first_row,
         "rows": rows,
         **{name: records[name] for name in key_columns(recipe)},

@@ -77,6 +77,7 @@ def _compute(build: Build) -> Output:
     delivered = {column for field in fields.values() for column in field.columns}
     facts = {
         "vocabularies": {name: len(values) for name, values in state.vocabularies.items()},
+        "classes": {name: state.vocabularies[name][:50] for name, step in steps.items() if step.classes},
         "missing": _missing([train, *others.values()], delivered),
         "unknown": _unknown(others, state, steps),
         "_absent": {name: values for name, values in absent.items() if values},

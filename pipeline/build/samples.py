@@ -19,7 +19,7 @@ from pipeline.store.digests import digest, text_digest
 from pipeline.store.fields import packing
 from pipeline.store.index import write_index
 from pipeline.store.records import take
-from pipeline.store.tables import codes_in, distinct, numbers
+from pipeline.store.tables import codes_in, distinct, numbers, or_zero
 from pipeline.store.version import SPLITS, SplitInfo
 
 _CARRIED = ("unit", "sample_reason", "chunk", "position")
@@ -44,7 +44,7 @@ def _compute(build: Build) -> Output:
     index = take(index, numbers(placed["record"].fill_null(-1)))
     verdicts, places = _verdicts(build, placed, index), codes_in(placed["split"], SPLITS)
     kept, failed = verdicts.are("kept"), verdicts.are("failed")
-    values = {name: numbers(index[name].fill_null(0)) * kept for name in _NUMBERS}
+    values = {name: or_zero(index[name]) * kept for name in _NUMBERS}
     samples, infos = np.zeros(len(index), np.int32), {}
     for name in build.facts("splits")["samples"]:
         members, path = places == SPLITS.index(name), build.folder.work / f"{name}.parquet"

@@ -18,7 +18,7 @@ from pipeline.store.fields import packing
 from pipeline.store.hashing import Hashes, hash_keys
 from pipeline.store.records import fold, take
 from pipeline.store.runs import Whole
-from pipeline.store.tables import as_arrow, coded, codes_in, distinct, numbers
+from pipeline.store.tables import as_arrow, coded, codes_in, distinct, numbers, or_zero
 from pipeline.store.version import SPLITS
 
 _SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "eval": "val", "testing": "test"}
@@ -66,7 +66,7 @@ def _compute(build: Build) -> Output:
         else:
             _by_shares(build, placed, index, group, sizes, columns)
     known = take(pa.table({"group": group, "size": sizes}), placed.record)
-    sizes = numbers(known["size"].fill_null(0)) * placed.verdicts.are("kept")
+    sizes = or_zero(known["size"]) * placed.verdicts.are("kept")
     table = pa.table(
         {
             "sample_id": placed.ids,
@@ -80,7 +80,7 @@ def _compute(build: Build) -> Output:
     facts = {
         "provisional": placed.provisional,
         "samples": {name: int(sizes[placed.places == SPLITS.index(name)].sum()) for name in placed.names},
-        **_audit(placed, numbers(known["group"].fill_null(0)), sizes > 0),
+        **_audit(placed, or_zero(known["group"]), sizes > 0),
     }
     return Output(table, facts)
 

@@ -52,6 +52,8 @@ def _contents(report: Report) -> Iterator[tuple[str, str]]:
             yield "", "and more, for other reasons"
     if ledger["cut_samples"]:
         yield "cut", f"{count(ledger['cut_samples'], 'sample')}, to fit"
+    for name, classes in report.facts.get("fitted", {}).get("classes", {}).items():
+        yield "classes", listing(list(map(str, classes)), 12, report.facts["fitted"]["vocabularies"][name])
     if missing := report.facts.get("fitted", {}).get("missing"):
         yield "missing", listing([f"{name} {number:,}" for name, number in missing.items()], 8)
     if ledger["failed"] or ledger["excluded"]:

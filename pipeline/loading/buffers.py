@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _WORTH_KEEPING = 1 << 20
-_MOST_KEPT = 8
 
 
 class Buffers:
     """The allocator returns large blocks to the system, and faulting them in again costs more than a gather."""
 
-    def __init__(self) -> None:
-        self._free: deque[NDArray[np.uint8]] = deque(maxlen=_MOST_KEPT)
+    def __init__(self, most: int = 8) -> None:
+        self._free: deque[NDArray[np.uint8]] = deque(maxlen=most)
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """An array that is the caller's alone, for as long as it or any view or tensor of it lives."""

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from pipeline.errors import StoreError
 from pipeline.store.fields import Layout, Span
+from pipeline.store.tables import as_arrow, numbers
 
 Integers = NDArray[np.integer[Any]]
 
@@ -55,6 +56,11 @@ class MappedFiles:
         interface = {"version": 3, "data": (self._origin, True), "shape": shape, "strides": strides}
         view = np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": item}))
         return np.ascontiguousarray(view[offsets]).view(np.uint8)
+
+    def _join(self, offsets: Integers, sizes: Integers) -> NDArray[np.uint8]:
+        everything = pa.Array.from_buffers(pa.uint8(), self._end, [None, pa.foreign_buffer(self._origin, self._end)])
+        joined = pa.LargeListViewArray.from_arrays(as_arrow(offsets), as_arrow(sizes), everything).flatten()
+        return np.array(numbers(joined))  # Adjacent runs come as a view of the mapping, which must not escape.
 
 
 class Runs:
@@ -113,9 +119,7 @@ class StoredArray:
         first += self._starts.take(piece)
         return Runs(self, first, span)
 
-    def ragged(self, piece: Integers, start: Integers, length: Integers, position: Integers) -> NDArray[Any]:
-        """Runs of different lengths, end to end. `position` counts from 0 within each."""
-        self.locate(piece, start + length - 1)
-        offsets = np.repeat(self.locate(piece, start)._offsets, length)
-        offsets += position * self.row_bytes
-        return Runs(self, offsets, _ONE_ROW).read()[:, 0]
+    def ragged(self, piece: Integers, start: Integers, length: Integers) -> NDArray[Any]:
+        """Runs of one row or more, end to end."""
+        first, last = (self.locate(piece, row)._offsets for row in (start, start + length - 1))
+        return self.files._join(first, np.maximum(last - first, 0) + self.row_bytes).view(self.dtype)

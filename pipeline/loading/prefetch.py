@@ -11,8 +11,8 @@ from pipeline.loading.samples import Samples
 from pipeline.loading.sequences import Batch, Sequences
 from pipeline.threads import in_order, thread_count
 
-_BLOCK_SAMPLES = 16384  # Enough that the fixed cost of each numpy call no longer counts.
-_BLOCK_BYTES = 8 << 20
+_BLOCK_SAMPLES = 32768  # Enough that the fixed cost of each numpy call no longer counts.
+_BLOCK_BYTES = 9 << 20
 _LOAD_BYTES = 12 << 20  # Enough that handing work to a thread no longer counts.
 
 
@@ -32,7 +32,8 @@ def read_ahead(
         return samples.block(numbers(start, min(start + block_size, total)))
 
     def load(block: Block | Sequences, start: int) -> list[Batch]:
-        step = batch_size if samples.packing else load_size  # Sequences are padded batch by batch.
+        uneven = isinstance(block, Sequences) and not block.are_alike(start, start + load_size)
+        step = batch_size if uneven else load_size  # Each batch is padded to its own longest.
         return [block.read(at, at + step) for at in range(start, min(start + load_size, block.size), step)]
 
     threads = thread_count()

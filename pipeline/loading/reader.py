@@ -21,6 +21,7 @@ from pipeline.store.tables import distinct, numbers
 
 _LARGE = 2048  # Bytes per sample, from which a field is read a few batches at a time and not for a whole block.
 _PIECE = 6 << 20  # Bytes delivered per step, so that the stored values are still in cache when it reads them.
+_SMALL_PIECE = 1 << 20  # Scaling passes over its values several times.
 
 
 class FieldReader:
@@ -36,7 +37,7 @@ class FieldReader:
             out = runs.read(start, stop)
         else:
             out = self._buffers.empty((count, prod(field.shape)), field.dtype)
-            piece = max(1, _PIECE // max(self.sample_bytes, 1))
+            piece = max(1, (_SMALL_PIECE if self.sample_bytes < _LARGE else _PIECE) // max(self.sample_bytes, 1))
             for at in range(start, stop, piece):
                 end = min(at + piece, stop)
                 self._kernel(runs.read(at, end), chunk[at:end], out[at - start : end - start])

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import StoreError
+from pipeline.loading.buffers import Buffers
 from pipeline.loading.memory import MappedFiles, StoredArray
 from pipeline.loading.order import Order, Positions
 from pipeline.loading.reader import Block, Reader
@@ -28,7 +29,7 @@ class Samples:
         ids = version.ids and read_table(folder.path(version.ids))
         fitted = fitted or Fitted(version.vocabularies, version.ranges, ids)
         self.reader = Reader(folder, read_table(folder.path(version.chunks)), version.fields, fitted)
-        self.packing = packing(version.fields)
+        self.packing, self._buffers = packing(version.fields), Buffers(most=24)
         files, self._index = MappedFiles([folder.path(info.index)]), {}
         for name, layout in index.LAYOUTS.items():
             offset, rows = np.array([block.get(name, [0, 0]) for block in info.blocks], np.int64).reshape(-1, 2).T
@@ -48,7 +49,7 @@ class Samples:
         if len(second) and not 0 < second.min() <= second.max() <= self.packing[1]:
             raise StoreError("The dataset is damaged: a sequence has no pieces, or more than it has tokens.")
         pieces = self._index["piece"].locate(np.repeat(part, second), expand(first, second)).read()
-        return Sequences(self.reader.fields, self.reader.arrays, pieces.astype(np.int64), second)
+        return Sequences(self.reader.fields, self.reader.arrays, self._buffers, pieces.astype(np.int64), second)
 
     def spread(self, count: int) -> Positions:
         """The numbers of up to this many samples, from all over the split, and the same each time."""

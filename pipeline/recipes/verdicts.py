@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pipeline.store.tables import coded, codes_in, numbers
+from pipeline.store.tables import CODED, coded, codes_in, numbers
 
 Status = Literal["kept", "excluded", "failed"]
 STATUSES: tuple[Status, ...] = ("kept", "excluded", "failed")
@@ -50,5 +50,7 @@ class Verdicts:
 
     @property
     def reason(self) -> pa.DictionaryArray:
+        if not self._reasons:
+            return pa.nulls(len(self.codes), CODED)
         unique = pa.array(self._reasons, pa.string()).dictionary_encode()
         return coded(np.append(numbers(unique.indices), -1)[self._reason], unique.dictionary)

@@ -65,6 +65,7 @@ class ArrayWriter:
                 compression="none",
                 use_dictionary=False,
                 write_statistics=False,
+                write_batch_size=1 << 16,
                 data_page_size=2**31 - 1,
                 max_rows_per_page=2**31 - 1,
             )

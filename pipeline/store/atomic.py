@@ -42,7 +42,12 @@ def write_table(path: Path, table: pa.Table) -> None:
     with replacing(path) as scratch:
         # Parquet would otherwise try a dictionary, and keep statistics, for columns of millions of distinct values.
         coded = [column.name for column in table.schema if pa.types.is_dictionary(column.type)]
-        pq.write_table(table, scratch, use_dictionary=coded, write_statistics=False, compression="lz4")
+        # Floats and hashes hardly compress.
+        dense = {column.name for column in table.schema if column.type in (pa.float64(), pa.uint64())}
+        codecs = {name: "none" if name in dense else "lz4" for name in table.column_names}
+        pq.write_table(
+            table, scratch, use_dictionary=coded, write_statistics=False, compression=codecs, write_batch_size=1 << 16
+        )
 
 
 def copy(source: Path, path: Path) -> None:

@@ -11,6 +11,7 @@ from pipeline.store.chunks import distinct_files
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.runs import Whole, offsets
 from pipeline.store.tables import as_arrow, numbers, read_table
+from pipeline.threads import threaded
 
 KEY, METADATA = "key.", "metadata."
 """What the names of those columns start with."""
@@ -41,16 +42,18 @@ def read_records(
     files, file_of_chunk = distinct_files(chunks["record_file"])
     if not files:
         return pa.table({name: pa.nulls(len(chunk)) for name in columns})
-    tables = [read_table(folder.path(file), columns) for file in files]
+    tables = list(threaded(lambda file: read_table(folder.path(file), columns), files))
     starts = offsets(np.array([len(table) for table in tables]))[file_of_chunk]
     starts[file_of_chunk >= 0] += numbers(chunks["first_record"].drop_null())
-    rows, present = starts[chunk] + position, (chunk >= 0) & (file_of_chunk[chunk] >= 0)
-    return take(pa.concat_tables(tables), np.where(present, rows, -1))
+    rows = starts[chunk]
+    rows += position
+    rows[np.append(file_of_chunk < 0, True)[chunk]] = -1
+    return take(pa.concat_tables(tables), rows)
 
 
 def take(table: pa.Table, rows: Whole) -> pa.Table:
     """Null at -1. Long runs of rows, as the records of large files are, come without a copy."""
-    firsts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
+    firsts = np.append(0, np.flatnonzero(np.diff(rows) != 1) + 1)
     if not len(rows) or len(firsts) * 1000 > len(rows) or rows.min() < 0:
         return table.take(as_arrow(rows, valid=rows >= 0))
     lengths = np.diff(firsts, append=len(rows))

@@ -68,3 +68,7 @@ def plain(table: pa.Table) -> pa.Table:
     """With coded columns as ordinary text."""
     kinds = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in table.schema.types)
     return table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
+
+
+def or_zero(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    return numbers(column.fill_null(0) if column.null_count else column)

@@ -10,14 +10,34 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pipeline.recipes.table.dates import parse_dates
-from pipeline.recipes.table.numbers import Floats, floats, parse_numbers, plain_numbers
+from pipeline.recipes.table.numbers import Floats, floats, needs_point, parse_numbers, plain_numbers
 from pipeline.store.tables import as_arrow, distinct, numbers
 
 READINGS = {"number": (".", ","), "date": ("dmy", "mdy"), "boolean": ("boolean",)}
 """The ways in which each kind of column may be written."""
 
 _NO_NUMBER = pa.array(
-    ["na", "n/a", "nan", "nat", "null", "none", "nil", "#n/a", "<na>", "\\n", "-", "--", "\u2013", "\u2014", "."]
+    [
+        r"na",
+        r"n/a",
+        r"nan",
+        r"nat",
+        r"null",
+        r"none",
+        r"nil",
+        r"<na>",
+        r"\n",
+        r"-",
+        r"--",
+        r".",
+        r"#n/a",
+        r"#div/0!",
+        r"#value!",
+        r"#ref!",
+        r"#num!",
+        r"#name?",
+    ]
+    + ["\u2013", "\u2014"]
 )
 """Missing, in a column that is not text."""
 
@@ -36,6 +56,8 @@ class Cells:
 
     def _without_missing(self, text: pa.Array) -> pa.Array:
         text = pc.utf8_trim_whitespace(text)
+        if b"\xc2\xa0" in bytes(text.buffers()[2] or b""):
+            text = pc.replace_substring(text, "\u00a0", " ")
         absent = pc.is_in(text, pa.array(["", *self._missing]))
         return pc.if_else(absent, None, text) if absent.true_count else text
 
@@ -60,8 +82,8 @@ class Cells:
     @cached_property
     def distinct(self) -> tuple[pa.Array, NDArray[np.int32]]:
         """Patterns are slow, so they see each value once."""
-        values, codes = distinct(self.text)
-        return self._without_gaps(values), codes
+        values, codes = distinct(self._column if self.is_text else self.text)
+        return self._without_gaps(self._without_missing(values)), codes
 
     @cached_property
     def filled(self) -> NDArray[np.bool_]:
@@ -82,7 +104,7 @@ class Cells:
             return floats(pc.index_in(pc.ascii_lower(values), pa.array(["false", "true"])))[codes]
         result, likely = (
             np.full(len(values), np.nan),
-            numbers(pc.match_substring_regex(values, r"\d|(?i)^.?inf").fill_null(False)),
+            numbers(pc.match_substring_regex(values, r"\pN|(?i)^.?inf").fill_null(False)),
         )
         if likely.any():
             result[likely] = (parse_numbers if way in READINGS["number"] else parse_dates)(values.filter(likely), way)
@@ -93,12 +115,17 @@ class Cells:
         data = self._column.buffers()[2]
         return data is not None and b"." in data.to_pybytes()
 
+    def shows_point(self) -> bool:
+        return self.is_text and (needs_point(self._column[:100]) or (self.has_point and needs_point(self._column)))
+
     def has_leading_zeros(self) -> bool:
         if not self.is_text:
             return False
-        text = pc.ascii_ltrim_whitespace(self._column)
-        suspects = text.filter(pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1)))
-        return bool(pc.any(pc.match_substring_regex(suspects, r"^0\d+\s*$")).as_py())
+        offsets = np.frombuffer(self._column.buffers()[1], np.int32, len(self._column) + 1, 4 * self._column.offset)
+        firsts = np.frombuffer(self._column.buffers()[2] or b"", np.uint8)[offsets[:-1][np.diff(offsets) > 1]]
+        if not ((firsts == ord("0")) | (firsts <= ord(" "))).any():
+            return False
+        return bool(pc.match_substring_regex(self._column, r"^\s*0\d+\s*$").true_count)
 
 
 def as_text(values: Floats) -> pa.Array:

@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 """NaN where a cell does not parse."""
 
 _DECORATION = r"^([-+]?)(?:US)?[$€£¥₹]\s?|\s?[$€£¥₹%]$"
-_GROUPING = "[ '\u2019\u00a0\u202f]"
+_GROUPING = "[ '\u2019]"
 
 
 def _pattern(mark: str, other: str) -> str:
@@ -39,7 +39,9 @@ def plain_numbers(text: pa.Array) -> Floats | None:
 
 def parse_numbers(text: pa.Array, mark: str) -> Floats:
     """Also with thousands separators, a currency sign, a percent sign or an accountant's brackets."""
-    bare = pc.replace_substring_regex(pc.replace_substring(text, "\u2212", "-"), r"^\((.*)\)$", r"-\1")
+    bare = pc.replace_substring_regex(
+        pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-"), r"^\((.*)\)$|^([^-]*)-$", r"-\1\2"
+    )
     scale = np.where(numbers(pc.ends_with(bare, "%").fill_null(False)), 100, 1)
     bare = pc.replace_substring_regex(bare, _DECORATION, r"\1")
     bare = pc.if_else(pc.match_substring_regex(bare, _PATTERNS[mark]), bare, None)
@@ -48,9 +50,7 @@ def parse_numbers(text: pa.Array, mark: str) -> Floats:
     return result
 
 
-def shows_point(text: pa.Array) -> bool:
-    """Whether some plain number can't have its point as a thousands separator."""
-    return any(
-        pc.any(pc.invert(pc.match_substring_regex(part.filter(pc.match_substring(part, ".")), _PATTERNS[","]))).as_py()
-        for part in (text[:100], text)
-    )
+def needs_point(text: pa.Array) -> bool:
+    """Whether one of these plain numbers can't have its point as a thousands separator."""
+    text = pc.ascii_trim_whitespace(text.filter(pc.match_substring_regex(text, r"\.\d")))
+    return bool(pc.match_substring_regex(text, _PATTERNS[","]).false_count)

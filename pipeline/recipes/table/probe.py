@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.recipes.table.cells import READINGS, Cells
-from pipeline.recipes.table.numbers import Floats, shows_point
+from pipeline.recipes.table.numbers import Floats
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.tabular.rows import Rows
 from pipeline.store.records import fold
@@ -58,7 +58,7 @@ def _probe_column(cells: Cells, is_label: bool) -> Tally:
     that alone parse some cell. `unclear` has, by kind, a cell that its two readings take differently."""
     tally: Tally = {"filled": int(cells.filled.sum()), "ways": {}, "shows": {}, "unclear": {}}
     plain = cells.plain
-    if plain is not None and cells.is_text and cells.has_point and shows_point(cells.text.filter(cells.filled)):
+    if plain is not None and cells.shows_point():
         tally["ways"] = {".": _values(plain, is_label), "number": {"parsed": tally["filled"]}}
         tally["shows"]["."] = True
     else:

@@ -16,7 +16,7 @@ from pipeline.recipes.table.schema import merge_probes
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, files_of, read_rows
 from pipeline.recipes.tabular.rows import NoColumn, Rows, Wanted
 from pipeline.store.fields import Field, Lookup, Scale
-from pipeline.threads import threaded
+from pipeline.threads import one_ahead, threaded
 
 _TYPES: dict[str, type] = {"text": str, "number": float, "date": datetime, "boolean": bool}
 _LABELS = {
@@ -76,7 +76,9 @@ class Table(Recipe[TableOptions]):
         if "lacks" in unit.probe:
             raise Failed(unit.probe["lacks"])
         encoder, empty = FileEncoder(self.schema, self.options, unit.probe), True
-        for chunk in threaded(encoder.encode, (rows for rows in self._read(unit) if rows.size), pa.cpu_count()):
+        for chunk in threaded(
+            encoder.encode, one_ahead(rows for rows in self._read(unit) if rows.size), pa.cpu_count()
+        ):
             empty = False
             yield chunk
         if empty:

@@ -64,8 +64,6 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _find_shape(lines: list[str], wanted: Wanted) -> tuple[_Shape, int]:
     """Also the number of lines up to the header's end."""
-    import clevercsv  # Slow to import, and only workers need it.
-
     tables = {each: [_cells(line, each) for line in lines[:HEADER_WITHIN]] for each in _SEPARATORS}
     found = {each: at for each, rows in tables.items() if (at := wanted.header(rows)) is not None}
     if not found:
@@ -75,7 +73,11 @@ def _find_shape(lines: list[str], wanted: Wanted) -> tuple[_Shape, int]:
     while start and lines[start - 1].count('"') % 2 and lines[start].count('"') % 2 and start - found[separator] > -5:
         start -= 1  # A name above it has a line break.
     sample = "".join(lines[start:])[:_SAMPLE].rpartition("\n")[0]
-    guess = clevercsv.Detector().detect(sample, delimiters=[separator]) if re.search(r"""'|\\"|\\,""", sample) else None
+    guess = None
+    if re.search(r"""'|\\["',]""", sample):
+        import clevercsv  # Slow to import.
+
+        guess = clevercsv.Detector().detect(sample, delimiters=[separator])
     dialect: dict[str, Any] = {
         # In a plain list, commas belong to the items.
         "delimiter": separator if len(tables[separator][found[separator]]) > 1 else _NO_SEPARATOR,

@@ -1,0 +1,76 @@
+"""The `captions` recipe against its peers."""
+
+import json
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from tensordict import TensorDict
+
+from benchmarks.measure import HOME, build, made_once, project, race
+from pipeline import load_bundle
+
+IMAGES, CAPTIONS, BATCH = 2000, 5, 64
+
+
+def _write(folder: Path) -> None:
+    """Distinct crops of the corpus's COCO photographs or, without them, of noise that takes as many bytes."""
+    random = np.random.default_rng(0)
+    photos = [
+        Image.open(path) for path in sorted(Path(os.environ.get("PIPELINE_CORPUS", "-")).glob("captions/coco/*/*.jpg"))
+    ]
+    photos = photos or [Image.fromarray(random.integers(0, 256, (120, 160, 3), np.uint8)).resize((640, 480))]
+    folder.mkdir()
+    with (folder / "metadata.jsonl").open("w") as listing:
+        for number in range(IMAGES):
+            photo, (top, left) = photos[number % len(photos)], divmod(number // len(photos), 45)
+            photo.crop((left, top, *photo.size)).save(folder / f"{number}.jpg", quality=95)
+            captions = [" ".join(f"w{word}" for word in random.zipf(1.3, 11) % 9000) for _ in range(CAPTIONS)]
+            print(json.dumps({"file_name": f"{number}.jpg", "captions": captions}), file=listing)
+
+
+def images() -> tuple[Path, Path]:
+    config, store = project("coco", recipe="captions", source=made_once(HOME / "coco", _write))
+    build(config)
+    return HOME / "coco", store
+
+
+def epoch() -> None:
+    folder, store = images()
+    bundle, work = load_bundle(store, batch_size=BATCH), "COCO, 299 x 299, batch 64"
+    in_order, pixels, tokens = bundle.manifest.split("train").batch(BATCH * CAPTIONS).loader(), [], []
+    for x, y in in_order:
+        pixels.append(((x["image"][::CAPTIONS].permute(0, 2, 3, 1) + 1) * 127.5).round().to(torch.uint8))
+        tokens.append(y["token_ids"])
+    mapped = TensorDict({"image": torch.cat(pixels)}, [sum(map(len, pixels))]).memmap(
+        str(HOME / "pixels"), existsok=True
+    )
+    race(work, bundle.train_loader, "TensorDict, scaled per batch", partial(_scaled, mapped, torch.cat(tokens)), 1)
+    ledger = bundle.manifest.records().to_pylist()
+    paths = [str(folder / row["sample_id"]) for row in ledger if row["split"] == "train" for _ in range(CAPTIONS)]
+    race(work, bundle.train_loader, "tf.data, decoding JPEGs", _tf_data(paths, torch.cat(tokens)), 5)
+
+
+def _scaled(mapped: TensorDict, tokens: torch.Tensor) -> Iterator[Any]:
+    for rows in torch.randperm(len(tokens)).split(BATCH):
+        image = mapped[rows // CAPTIONS]["image"].float().div_(127.5).sub_(1)
+        yield {"image": image.permute(0, 3, 1, 2)}, {"token_ids": tokens[rows]}
+
+
+def _tf_data(paths: list[str], tokens: torch.Tensor) -> Any:
+    import tensorflow as tf
+
+    def load(path: Any, token_ids: Any) -> Any:
+        image = tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(path), channels=3), (299, 299))
+        return {"image": image / 127.5 - 1}, {"token_ids": token_ids}
+
+    dataset = tf.data.Dataset.from_tensor_slices((paths, tokens.numpy())).shuffle(len(paths))
+    return lambda: dataset.map(load, tf.data.AUTOTUNE, deterministic=False).batch(BATCH).prefetch(tf.data.AUTOTUNE)
+
+
+BENCHMARKS = (epoch,)

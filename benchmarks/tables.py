@@ -1,0 +1,131 @@
+"""The `table` recipe against its peers."""
+
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import torch
+from tensordict import TensorDict
+
+from benchmarks.measure import HOME, build, command, made_once, project, race, report, side_by_side
+from benchmarks.peers import as_tensordict, indexed_by_batch
+from pipeline import load_bundle
+
+BATCH = 256
+
+
+def table(rows: int, numeric: int, text: int = 0) -> tuple[Path, Path]:
+    """A project whose CSV has decimals and, in every third column, whole numbers."""
+
+    def write(path: Path) -> None:
+        random, words = np.random.default_rng(0), pa.array([f"kind {n}" for n in range(50)])
+        with path.open("wb") as file:
+            for start in range(0, rows, 100_000):
+                size = min(rows - start, 100_000)
+                columns = {f"x{n}": random.normal(n, 100, size).round(0 if n % 3 == 2 else 3) for n in range(numeric)}
+                columns |= {f"c{n}": words.take(random.integers(50, size=size)) for n in range(text)}
+                options = pa.csv.WriteOptions(include_header=not start, quoting_style="none")
+                pa.csv.write_csv(pa.table({**columns, "label": random.integers(2, size=size)}), file, options)
+
+    name = f"table-{rows}x{numeric}-{text}"
+    return project(name, recipe="table", source=made_once(HOME / f"{name}.csv", write), options={"label": "label"})
+
+
+def epoch() -> None:
+    config, store = table(500_000, 64)
+    build(config)
+    ours, work = load_bundle(store, batch_size=BATCH).train_loader, "500k x 64 table, batch 256"
+    mapped = as_tensordict(store, HOME / "tensordict")
+    race(work, ours, "TensorDict memmap", partial(indexed_by_batch, mapped, BATCH), 2)
+    arrays = {name: values.numpy().copy() for name, values in mapped.items()}
+    race(work, ours, "gathering ready values in RAM", partial(_gathers, arrays), None)
+    flat = {
+        name: pa.FixedSizeListArray.from_arrays(v.ravel(), v.shape[1]) if v.ndim > 1 else v
+        for name, v in arrays.items()
+    }
+    for name, peer in {"Hugging Face datasets": _datasets, "Lance": _lance, "LitData": _litdata}.items():
+        folder = HOME / "peer"
+        shutil.rmtree(folder, ignore_errors=True)
+        batches = peer(pa.table(flat), mapped, folder)
+        _check_same_values(next(iter(batches()))[0], arrays)
+        race(work, ours, name, batches, 40)
+
+
+def _check_same_values(batch: Any, arrays: dict[str, Any]) -> None:
+    assert batch["features"].shape == (BATCH, 64)
+    assert (arrays["features"] == batch["features"][-1].numpy()).all(axis=1).any()
+
+
+def _gathers(arrays: dict[str, Any]) -> Iterator[Any]:
+    for rows in torch.randperm(len(arrays["labels"])).split(BATCH):
+        yield {name: torch.from_numpy(values.take(rows.numpy(), axis=0)) for name, values in arrays.items()}, None
+
+
+def _datasets(flat: pa.Table, mapped: TensorDict, folder: Path) -> Any:
+    import datasets
+
+    datasets.Dataset(flat).save_to_disk(folder)
+    dataset = datasets.load_from_disk(str(folder)).with_format("torch")
+    return lambda: ((dataset[rows.tolist()], None) for rows in torch.randperm(len(dataset)).split(BATCH))
+
+
+def _lance(flat: pa.Table, mapped: TensorDict, folder: Path) -> Any:
+    import lance
+
+    dataset = lance.write_dataset(flat, folder)
+
+    def batches() -> Iterator[Any]:
+        for rows in torch.randperm(len(flat)).split(BATCH):
+            columns = dataset.take(rows.tolist()).combine_chunks()
+            lists = {name: columns[name].chunk(0).flatten() for name in ("features", "weights")}
+            parts = {**lists, "labels": columns["labels"]}
+            yield {name: torch.tensor(part.to_numpy()).view(len(rows), -1) for name, part in parts.items()}, None
+
+    return batches
+
+
+def _litdata(flat: pa.Table, mapped: TensorDict, folder: Path) -> Any:
+    import litdata
+    from litdata.streaming import Cache
+
+    folder.mkdir()
+    cache, arrays = Cache(str(folder), chunk_bytes="64MB"), {name: values.numpy() for name, values in mapped.items()}
+    for row in range(len(flat)):
+        cache[row] = {
+            "features": arrays["features"][row],
+            "labels": int(arrays["labels"][row]),
+            "weights": arrays["weights"][row],
+        }
+    cache.done()
+    cache.merge()
+    loader = litdata.StreamingDataLoader(litdata.StreamingDataset(str(folder), shuffle=True), batch_size=BATCH)
+    return lambda: ((batch, None) for batch in loader)
+
+
+def cold_build() -> None:
+    (config, store), peaks = table(5_000_000, 12, 3), []
+
+    def ours() -> float:
+        shutil.rmtree(store, ignore_errors=True)
+        seconds, memory = build(config)
+        peaks.append(memory)
+        return seconds
+
+    script = partial(command, "benchmarks.pandas_script", config.with_suffix(".csv"), HOME / "pandas")
+    times = side_by_side({"ours": ours, "peer": lambda: script().seconds})
+    report(
+        "cold build, 5M x 16 CSV",
+        f"{times['ours']:.1f} s",
+        f"pandas: {times['peer']:.1f} s",
+        times["peer"] / times["ours"],
+        1,
+    )
+    report("its peak memory", f"{max(peaks) / 1e9:.2f} GB", "2 GB", max(peaks) / 2e9, 1, at_most=True)
+
+
+BENCHMARKS = (epoch, cold_build)
