@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from pipeline.loading.bundle import load_bundle as load_bundle
     from pipeline.loading.manifest import Manifest as Manifest
     from pipeline.loading.manifest import open_manifest as open_manifest
+    from pipeline.loading.stages import mix as mix
     from pipeline.recipes.options import Options as Options
     from pipeline.recipes.protocol import Chunk as Chunk
     from pipeline.recipes.protocol import Excluded as Excluded
@@ -32,6 +33,7 @@ _HOMES = {
     "PipelineError": "pipeline.errors",
     "load_bundle": "pipeline.loading.bundle",
     "open_manifest": "pipeline.loading.manifest",
+    "mix": "pipeline.loading.stages",
     "Options": "pipeline.recipes.options",
     **dict.fromkeys(("Chunk", "Excluded", "Failed", "Recipe", "Record", "Unit"), "pipeline.recipes.protocol"),
     **dict.fromkeys(("File", "Source"), "pipeline.recipes.source"),

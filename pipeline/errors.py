@@ -20,6 +20,10 @@ class StoreError(PipelineError):
     """A stored version is missing or damaged."""
 
 
+class StateError(PipelineError, ValueError):
+    """A loader can't resume from this state."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known name, or else lists them."""
     folded = {option.casefold(): option for option in known}

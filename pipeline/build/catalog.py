@@ -12,6 +12,7 @@ import pyarrow as pa
 from pipeline.build.context import Build
 from pipeline.build.entries import CATALOG, file_rows, reason_for
 from pipeline.build.fingerprints import fingerprint_all
+from pipeline.build.frozen import frozen_state
 from pipeline.build.probing import probe_all
 from pipeline.build.step import Check, Output, TableStep, Verdict
 from pipeline.config.models import DEMO
@@ -97,15 +98,25 @@ def _compute(build: Build) -> Output:
         "_measure": "bytes" if all(row["bulk"] for row in rows) else "units",
     }
     if probes := {row["unit"]: json.loads(row["probe"]) for row in rows if "probe" in row}:
+        frozen = frozen_state(build)
         with _calling_the_recipe(build):
             schema = json.loads(json.dumps(recipe.merge(probes)))
             recipe = build.found.kind(build.config.options, schema)
+            if frozen:
+                before = _columns(recipe)
+                schema = recipe.narrowed([name for names in frozen.columns.values() for name in names])
+                recipe = build.found.kind(build.config.options, schema)
+                facts["_left_out"] = [name for name in before if name not in _columns(recipe)]
             encoding = digest(schema, fields_to_json(recipe.fields()))
             facts.update(_schema=schema, inferred=recipe.describe())
         for row in rows:
             row["key"] = digest(encoding, row["key"], "error" in row)
     observed = [missing, [[row.get(name) for name in ("unit", "prefix", "key", "split", "error")] for row in rows]]
     return Output(pa.Table.from_pylist(rows, CATALOG), facts, observed)
+
+
+def _columns(recipe: Recipe[Any]) -> dict[str, None]:
+    return {name: None for field in recipe.fields().values() for name in field.columns}
 
 
 def _source_identities(build: Build) -> list[str]:
@@ -156,6 +167,12 @@ STEP = TableStep(
     upstream=None,
     checks=(source_present,),
     compute=_compute,
-    settings=lambda build: [build.config.source, build.found.code, build.config.recipe, repr(build.config.options)],
+    settings=lambda build: [
+        build.config.source,
+        build.found.code,
+        build.config.recipe,
+        repr(build.config.options),
+        ((state := frozen_state(build)) and state.columns) or None,
+    ],
     looks_outside=True,
 )

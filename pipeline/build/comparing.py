@@ -40,15 +40,16 @@ def drift(build: Build) -> Verdict:
     except StoreError as error:
         return Verdict(False, f"The versions can't be compared: {error}")
     limit, distances = build.config.checks.max_drift, {n: _distance(old[n], new[n]) for n in new if n in old}
-    if moved := sorted((name for name in distances if distances[name] > limit), key=lambda name: -distances[name]):
-        lines = [f"{name} by {distances[name]:.2f}{_medians(old[name], new[name])}" for name in moved]
+    moved = sorted((name for name in distances if distances[name] > limit), key=lambda name: -distances[name])
+    lines = [f"{name} ({'new' if name in new else 'gone'})" for name in sorted(old.keys() ^ new.keys())]
+    if lines := lines + [f"{name} by {distances[name]:.2f}{_medians(old[name], new[name])}" for name in moved]:
         return Verdict(False, f"Since version {previous.version}, train has moved in {listing(lines, 8)}.")
     return Verdict(True, f"{count(len(distances), 'column')} of train agree with version {previous.version}.")
 
 
 def _medians(*sides: Observed) -> str:
-    if all(side.values.dtype.kind in "iuf" and len(side.values) for side in sides):
-        return f" (median {' to '.join(f'{np.median(side.values):.6g}' for side in sides)})"
+    if all(side.values.dtype.kind in "iuf" and np.isfinite(side.values).any() for side in sides):
+        return f" (median {' to '.join(f'{np.nanmedian(side.values):.6g}' for side in sides)})"
     return ""
 
 
@@ -83,8 +84,10 @@ def _moved(build: Build, previous: Version, version: Version) -> list[str]:
     if not len(old):
         return []
     # Ids that can't repeat are row numbers, which pass to other rows. Only its group then tells a record.
-    known = (groups, pa.array(old_groups)) if build.recipe.duplicates == "impossible" else (ids, old_ids)
-    before = numbers(pc.index_in(*known).fill_null(-1))
+    by_group = build.recipe.duplicates == "impossible"
+    before = numbers(pc.index_in(groups, pa.array(old_groups)).fill_null(-1)) if by_group else np.zeros(0, int)
+    if not (before >= 0).any():  # Another column changes every group.
+        before = numbers(pc.index_in(ids, old_ids).fill_null(-1))
     moved = np.flatnonzero((before >= 0) & (old[before] != new)).tolist()
     first = [f"{ids[row]} ({SPLITS[old[before[row]]]} to {SPLITS[new[row]]})" for row in moved[:3]]
     return [f"{count(len(moved), 'record')} changed split: {listing(first, total=len(moved))}."] if first else []

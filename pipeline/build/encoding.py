@@ -9,7 +9,9 @@ import pyarrow as pa
 
 from pipeline.build.entries import CHANGED, Entry, reason_for
 from pipeline.build.records import Converter
+from pipeline.errors import BuildError
 from pipeline.recipes.protocol import Chunk, Recipe, Record, Rejected, Unit
+from pipeline.recipes.registry import explain
 from pipeline.store.arrays import Arrays
 from pipeline.store.atomic import write_table
 from pipeline.store.chunks import CHUNKS
@@ -59,3 +61,5 @@ def _chunks(recipe: Recipe[Any], converter: Converter, unit: Unit) -> Iterator[t
                 yield converted
     except Exception as error:
         yield error
+    except SystemExit as error:
+        yield BuildError(explain(error))

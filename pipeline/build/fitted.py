@@ -81,7 +81,8 @@ def _compute(build: Build) -> Output:
         "missing": _missing([train, *others.values()], delivered),
         "unknown": _unknown(others, state, steps),
         "_absent": {name: values for name, values in absent.items() if values},
-        "_left_out": [c for field in version.fields.values() for c in field.columns if c not in delivered],
+        "_left_out": build.facts("catalog").get("_left_out", [])
+        + [c for field in version.fields.values() for c in field.columns if c not in delivered],
         "_fields": fields_to_json(fields),
         "_has_text": bool(ids),
         # A hash of inputs. Never of encoded bytes, which differ between CPUs, nor of paths, times or packing.

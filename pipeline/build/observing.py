@@ -19,7 +19,7 @@ _MOST_VALUES = 50_000
 
 class Observed(NamedTuple):
     values: NDArray[Any]
-    """Numbers, unscaled, or the texts of a vocabulary. Padding and missing numbers are left out."""
+    """Numbers, unscaled, or the texts of a vocabulary. A missing number is NaN, and padding is left out."""
     samples: int
     target: bool
 
@@ -42,7 +42,7 @@ def observe(folder: DatasetFolder, version: Version, split: str) -> dict[str, Ob
                 ids, places = np.unique(column if step.classes else column[column != PAD_ID], return_inverse=True)
                 column = np.array([str(vocabulary[each])[:100] for each in ids], str)[places]
             else:
-                column = column[np.isfinite(column) & (column != step.pad if isinstance(step, Pack) else True)]
+                column = column[column != step.pad] if isinstance(step, Pack) else column
             label = f"{name}[{field.columns[at]}]" if field.columns else name
             found[label] = Observed(column, len(chosen), field.target)
     return found

@@ -46,23 +46,28 @@ def by_time(group: Hashes, sizes: Whole, times: NDArray[np.int64], shares: Share
 
 
 def balanced(group: Hashes, sizes: Whole, classes: Whole, shares: Shares, seed: int) -> Places:
-    """Meets the shares within each class. A group counts for the class of most of its samples."""
+    """Meets the shares within each class. The rarest class places its groups first, having the least choice."""
     draws, member = np.unique(mix(group, str(seed)), return_inverse=True)
-    totals = np.bincount(member, sizes, len(draws)).astype(np.int64)
-    stratum, width = np.zeros(len(draws), np.int64), int(classes.max(initial=0)) + 1
-    if width > 1:
-        pairs, pair = np.unique(member * width + classes, return_inverse=True)
-        pairs = pairs[np.argsort(np.bincount(pair, sizes), kind="stable")]
-        stratum[pairs // width] = pairs % width  # Of a group's classes, the largest is written last.
-    places, owed = np.zeros(len(draws), np.int8), dict.fromkeys(shares.keys() - {"train"}, 0.0)
-    for members in np.split(np.argsort(stratum, kind="stable"), np.cumsum(np.bincount(stratum))[:-1]):
-        size = totals[members].sum()
-        for name in sorted(owed):
-            free = members[(places[members] == TRAIN) & (totals[members] > 0)]
-            owed[name] += size * shares[name]  # What rounding leaves is carried on, so that small classes add up.
-            chosen = free[_subset(totals[free], round(owed[name]))]
-            if len(chosen) < len(free) or len(members) == len(draws):  # Train keeps some of every class.
-                places[chosen], owed[name] = SPLITS.index(name), owed[name] - totals[chosen].sum()
+    pairs, pair = np.unique(classes * len(draws) + member, return_inverse=True)
+    amounts = np.bincount(pair, sizes, len(pairs)).astype(np.int64)
+    pairs, amounts = pairs[amounts > 0], amounts[amounts > 0]
+    cuts = np.flatnonzero(np.diff(pairs // max(len(draws), 1))) + 1
+    strata = sorted(
+        zip(np.split(pairs % max(len(draws), 1), cuts), np.split(amounts, cuts), strict=True),
+        key=lambda each: each[1].sum(),
+    )
+    places, decided = np.zeros(len(draws), np.int8), np.zeros(len(draws), bool)
+    carried = dict.fromkeys(sorted(shares.keys() - {"train"}), 0.0)  # From rounding, so that small classes add up.
+    for members, amount in strata:
+        for name in carried:
+            owed = carried[name] + amount.sum() * shares[name] - amount[places[members] == SPLITS.index(name)].sum()
+            free = np.flatnonzero(~decided[members])
+            chosen = free[_subset(amount[free], round(owed))]
+            if len(chosen) < (places[members] == TRAIN).sum():  # Train keeps some of every class.
+                places[members[chosen]], decided[members[chosen]] = SPLITS.index(name), True
+                owed -= amount[chosen].sum()
+            carried[name] = min(max(owed, -1), 1)
+        decided[members] = True
     return places[member]
 
 

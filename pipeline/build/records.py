@@ -11,7 +11,7 @@ from pipeline.errors import BuildError, suggest
 from pipeline.recipes.protocol import Chunk, Recipe, Record, Records, Unit, metadata_schema
 from pipeline.recipes.verdicts import STATUSES
 from pipeline.store.arrays import Arrays
-from pipeline.store.fields import Fields, Lookup, text_vocabularies
+from pipeline.store.fields import Fields, Lookup, Scale, text_vocabularies
 from pipeline.store.hashing import hash_keys
 from pipeline.store.records import DICTIONARIES, KEY, METADATA
 from pipeline.store.tables import CODED, as_arrow, distinct, numbers
@@ -51,6 +51,9 @@ class Converter:
             bounds = np.minimum(np.arange(size + 1), 1) * len(lists)
             columns[DICTIONARIES] = pa.ListArray.from_arrays(bounds, inner)
         _check_spans(self._fields, arrays)
+        for name, field in self._fields.items():
+            if isinstance(field.step, Scale) and np.isinf(arrays.get(field.array, 0)).any():
+                raise BuildError(f"bad array: {name!r} holds an infinity, which has no range")
         return pa.table(columns), arrays
 
     def _of_rows(self, records: Sequence[Record]) -> dict[str, pa.Array]:
@@ -106,6 +109,8 @@ def _code_text(fields: Fields, given: Any) -> tuple[Arrays, dict[str, pa.Array]]
             shape, columns = values.shape, [pa.array(c, pa.string()) for c in values.reshape(-1, len(vocabularies)).T]
         arrays[name] = np.empty(shape, np.int32)
         for at, (vocabulary, column) in enumerate(zip(vocabularies, columns, strict=True)):
+            if steps[name].classes and column.null_count:
+                raise BuildError(f"bad array: {name!r} holds None, which is no class")
             parts[vocabulary].append((column, arrays[name].reshape(-1, len(columns))[:, at]))
     dictionaries = {}
     for vocabulary, pairs in parts.items():

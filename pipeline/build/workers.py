@@ -105,7 +105,8 @@ def _share_out(entries: Task, workers: int) -> deque[Task]:
     """Large tasks first, for few shards, and ever smaller ones, so that the workers finish together."""
     tasks: deque[Task] = deque()
     left, task, size = weight(entries), [], 0
-    for entry in sorted(entries, key=lambda entry: -entry.size):
+    # Others stay in order, so that samples which follow each other also do so on disk.
+    for entry in sorted(entries, key=lambda entry: -entry.size * (entry.size > left // (8 * workers))):
         task.append(entry)
         size += weight([entry])
         if size >= min(max(left // (3 * workers), _LEAST_WEIGHT), _MOST_WEIGHT):

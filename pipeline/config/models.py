@@ -115,6 +115,7 @@ class LoaderConfig(Section):
     pin_memory: bool = LoaderSettings.pin_memory
     persistent_workers: bool = LoaderSettings.persistent_workers
     prefetch_factor: int | None = Field(LoaderSettings.prefetch_factor, ge=MINIMUM["prefetch_factor"])
+    shuffle_buffer: int | None = Field(LoaderSettings.shuffle_buffer, ge=MINIMUM["shuffle_buffer"])
 
 
 def _patterns(value: Any) -> Any:
@@ -197,7 +198,8 @@ class DatasetConfig(Section):
     def _of_the_recipe(cls, value: Any, info: ValidationInfo) -> Options:
         if (recipe := _recipe(info)) is None:
             return Options()
-        context = {**(info.context or {}), "split_columns": info.data.get("split", SplitConfig()).columns}
+        split = info.data.get("split", SplitConfig())
+        context = {**(info.context or {}), "named_in_split": split.columns, "grouped": split.group_by}
         return recipe.kind.Options.model_validate({} if value is None else value, context=context)
 
     @field_validator("filter")

@@ -1,1 +1,1 @@
-"""From a stored version to batches: order, gather, steps, loader. Only `loader` and `bundle` import torch."""
+"""From a stored version to batches: order, gather, steps, loader. Nothing imports torch until a loader is made."""

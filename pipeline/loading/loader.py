@@ -1,121 +1,127 @@
-"""The reader, as PyTorch's `Dataset` and `DataLoader`."""
+"""The reader, as PyTorch's `DataLoader`."""
 
-import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import chain as joined
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import DataLoader
 
-from pipeline.loading.order import Order, Positions
+from pipeline.loading.capacity import warn_if_too_large
+from pipeline.loading.chain import Chain
+from pipeline.loading.dataset import SplitDataset
+from pipeline.loading.device import compact, find_device, on_device, pinned
+from pipeline.loading.order import Positions
 from pipeline.loading.prefetch import read_ahead
+from pipeline.loading.ranks import Ranks
+from pipeline.loading.sampler import EpochSampler, Pass, Ticket, Tickets
 from pipeline.loading.samples import Samples
-from pipeline.store.settings import LoaderSettings
-
-Tensors = dict[str, torch.Tensor]
-Pair = tuple[Tensors, Tensors]
+from pipeline.loading.workers import Workers, as_it_is
 
 
-def _pinned(array: NDArray[Any]) -> torch.Tensor:
-    return torch.from_numpy(array).pin_memory()
-
-
-class SplitDataset(Dataset[Pair]):
-    """A split's samples, in order."""
-
-    def __init__(self, samples: Samples) -> None:
-        self.samples = samples
-        fields = samples.version.fields
-        self.inputs = [name for name, field in fields.items() if not field.target]
-        self.targets = [name for name, field in fields.items() if field.target]
-
-    def __len__(self) -> int:
-        return len(self.samples)
-
-    def __getitem__(self, index: int) -> Pair:
-        number, size = operator.index(index), len(self)
-        if not -size <= number < size:
-            raise IndexError(f"Sample {number} is out of range: {self.samples.split} has {size:,} samples.")
-        batch = self.samples.block(np.array([number % size])).read()
-        x, y = (
-            {name: torch.from_numpy(batch[name][0, ...]) for name in names} for names in (self.inputs, self.targets)
-        )
-        return x, y
-
-
-class EpochSampler(Sampler[int]):
-    """Each pass is a new epoch."""
-
-    def __init__(self, order: Order) -> None:
-        self.order = order
-        self._epoch = 0
-
-    def __len__(self) -> int:
-        return self.order.size
-
-    def __iter__(self) -> Iterator[int]:
-        epoch = self.start_epoch()
-        for start in range(0, len(self), 4096):
-            yield from self.order.at(epoch, np.arange(start, min(start + 4096, len(self)))).tolist()
-
-    def set_epoch(self, epoch: int) -> None:
-        self._epoch = operator.index(epoch)
-
-    def start_epoch(self) -> int:
-        self._epoch += 1
-        return self._epoch - 1
-
-
-class Loader(DataLoader[Pair]):
+class Loader(DataLoader[Any]):
     """Yields `(x, y)`, dicts of tensors that are the caller's to keep and change.
 
     Version, seed and epoch fix the batches. They are gathered whole, on threads: worker processes would
-    cost more than the gather, so `num_workers` is a ceiling that reading never needs to reach.
+    cost more than the gather, so `num_workers` is a ceiling that only slow maps reach.
     """
 
     dataset: SplitDataset
     sampler: EpochSampler
     batch_size: int
+    _is_accelerate_prepared = True  # Accelerate would otherwise shard it again, and read it sample by sample.
 
-    def __init__(self, samples: Samples, seed: int | None, settings: LoaderSettings, drop_last: bool) -> None:
-        workers = settings.num_workers
+    def __init__(
+        self,
+        chain: Chain,
+        *,
+        device: str | int | torch.device | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        multiprocessing_context: Any = None,
+        **changes: Any,
+    ) -> None:
+        settings = chain.samples.folder.loader_settings().override(changes)
+        workers, self.device = settings.num_workers, find_device(device)
+        sampler = EpochSampler(chain, settings.batch_size, Ranks(rank, world_size))
         super().__init__(
-            SplitDataset(samples),
-            batch_size=settings.batch_size,
-            sampler=EpochSampler(Order(len(samples), seed)),
-            drop_last=drop_last,
+            SplitDataset(chain),
+            batch_sampler=Tickets(sampler),  # type: ignore[arg-type]
+            collate_fn=as_it_is,
             num_workers=workers,
             pin_memory=settings.pin_memory and torch.cuda.is_available(),
             persistent_workers=settings.persistent_workers and workers > 0,
             prefetch_factor=settings.prefetch_factor if workers else None,
         )
+        vars(self).update(sampler=sampler, batch_size=settings.batch_size, drop_last=chain.drop_last)
+        self._workers = Workers(self.dataset, settings, multiprocessing_context) if workers and chain.has_maps else None
+        self._samples, self._unfinished = chain.samples, {}
+        if self.device and not chain.has_maps and isinstance(chain.samples, Samples):
+            stored = compact(chain.samples.fields)
+            self._unfinished = {name: chain.samples.fields[name] for name in stored}
+            self._samples = chain.samples.with_fields({**chain.samples.fields, **stored}) if stored else chain.samples
+        if chain.seed is not None and chain.buffer is None:
+            warn_if_too_large(chain.samples)
 
     def check_worker_number_rationality(self) -> None:
         """DataLoader warns of more workers than cores. A ceiling may be as high as it likes."""
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch of the next pass. Later passes count on from it."""
+        """Chooses the epoch of the next pass. Later passes count on from it. A resumed epoch keeps its place."""
         self.sampler.set_epoch(epoch)
 
-    def __iter__(self) -> Iterator[Pair]:  # type: ignore[override]
-        return self._batches(self.sampler.start_epoch())
+    def state_dict(self) -> dict[str, Any]:
+        """Where the run is, after the last batch delivered. It is plain JSON, and the same on every rank."""
+        return self.sampler.state_dict()
 
-    def _batches(self, epoch: int) -> Iterator[Pair]:
-        dataset, size = self.dataset, self.batch_size
-        total = len(dataset) - (len(dataset) % size if self.drop_last else 0)
-        tensor = _pinned if self.pin_memory else torch.from_numpy
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next pass has exactly the samples that were left, on any number of ranks and at any batch size."""
+        self.sampler.load_state_dict(state)
+
+    @property
+    def last_samples(self) -> Positions:
+        """The numbers of the samples in the last batch delivered."""
+        if not (this := self.sampler.current) or not this.delivered:
+            return np.zeros(0, np.int64)
+        return self.dataset.chain.numbers(this.epoch, this.plan.batch(this.delivered - 1))
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        this = self.sampler.begin()  # Only once the first batch is asked for.
+        batches = self._batches(this)
+        if self.device:
+            batches = on_device(batches, self.device, self._unfinished)
+        elif self.pin_memory:
+            batches = pinned(batches)
+        for this.delivered, batch in enumerate(batches, 1):
+            yield batch
+        self.sampler.end(this)
+
+    def _batches(self, this: Pass) -> Iterator[Any]:
+        if not self.dataset.chain.has_maps:
+            return self._read(this, 0)
+        return self._mapped(this)
+
+    def _mapped(self, this: Pass) -> Iterator[Any]:
+        done = 0
+        for batch in self._workers.batches(this) if self._workers and not self._workers.retired else ():
+            done += 1
+            yield batch
+        for step, batch in enumerate(self._read(this, done), done):
+            if len(positions := this.plan.batch(step)):
+                yield self.dataset.maps.batch(batch, this.epoch, positions)
+            else:
+                yield self.dataset.__getitems__(Ticket(this.epoch, positions))
+
+    def _read(self, this: Pass, step: int) -> Iterator[Any]:
+        chain, dataset = self.dataset.chain, self.dataset
 
         def numbers(start: int, stop: int) -> Positions:
-            return self.sampler.order.at(epoch, np.arange(start, stop))
+            return chain.numbers(this.epoch, this.plan.positions(start, stop))
 
-        for load in read_ahead(dataset.samples, numbers, total, size):
-            inputs = [(name, load[name]) for name in dataset.inputs]
-            targets = [(name, load[name]) for name in dataset.targets]
-            for start in range(0, len(next(iter(load.values()))), size):
-                rows = slice(start, start + size)
-                yield (
-                    {name: tensor(values[rows]) for name, values in inputs},
-                    {name: tensor(values[rows]) for name, values in targets},
-                )
+        ahead = chain.buffer and -(-chain.buffer // this.plan.world)
+        return joined.from_iterable(
+            dataset.pairs(load, stretch.batch_size or 1)
+            for stretch in this.plan.stretches(step)
+            for load in read_ahead(self._samples, numbers, stretch, ahead)
+        )

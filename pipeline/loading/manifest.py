@@ -1,18 +1,20 @@
 """A published version, opened for reading."""
 
 import os
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
 import pyarrow as pa
 
 from pipeline.errors import StoreError, suggest
+from pipeline.loading.chain import Chain
+from pipeline.loading.origins import Origins
 from pipeline.loading.samples import Samples
 from pipeline.loading.stages import Split
 from pipeline.store.dataset import DatasetFolder, resolve
 from pipeline.store.fields import Field
-from pipeline.store.tables import plain, read_table
-from pipeline.store.version import Ranges, Version
+from pipeline.store.version import Ranges, Version, Vocabularies
 
 
 class Manifest:
@@ -47,6 +49,20 @@ class Manifest:
     def splits(self) -> list[str]:
         return list(self.stored.splits)
 
+    @property
+    def vocabularies(self) -> Vocabularies:
+        return deepcopy(self.stored.vocabularies)
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """The names along the last axis of each field that has any."""
+        return {name: list(field.columns) for name, field in self.stored.fields.items() if field.columns}
+
+    @property
+    def metadata(self) -> list[str]:
+        """The names of the records' metadata columns."""
+        return list(self.stored.metadata)
+
     def vocab(self, name: str) -> list[Any]:
         """The vocabulary's values, by id."""
         vocabularies = self.stored.vocabularies
@@ -54,15 +70,14 @@ class Manifest:
             raise StoreError(f"{self} has no vocabulary {name!r}. {suggest(name, vocabularies)}")
         return list(vocabularies[name])
 
-    def records(self) -> pa.Table:
-        """The ledger: every record of the source, with what became of it and why."""
-        columns = ["sample_id", "split", "status", "reason", "samples"]
-        return plain(read_table(self.folder.path(self.stored.records), columns))
+    def records(self, metadata: Sequence[str] = ()) -> pa.Table:
+        """The ledger: every record of the source, with what became of it and why, and these metadata columns."""
+        return Origins(self.folder, self.stored).ledger([metadata] if isinstance(metadata, str) else metadata)
 
     def split(self, name: str) -> Split:
         if name not in self.splits:
             raise StoreError(f"{self} has no split {name!r}. {suggest(name, self.splits)}")
-        return Split(Samples(self.folder, self.stored, name))
+        return Split(Chain(Samples(self.folder, self.stored, name)))
 
 
 def open_manifest(ref: str | os.PathLike[str]) -> Manifest:

@@ -6,7 +6,9 @@ the unmapped gaps between files. It therefore never leaves this module, and it i
 with offsets that `StoredArray.locate` has checked.
 """
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -22,6 +24,7 @@ from pipeline.store.tables import as_arrow, numbers
 Integers = NDArray[np.integer[Any]]
 
 _ONE_ROW = Span("")
+_ASKED = 128 << 10  # Linux may ignore what one hint asks for beyond this.
 _WIDE = 1024  # Bytes. numpy keeps the GIL while it gathers a few items, however wide, unless they have an axis.
 
 
@@ -57,7 +60,22 @@ class MappedFiles:
         view = np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": item}))
         return np.ascontiguousarray(view[offsets]).view(np.uint8)
 
+    def _expect(self, starts: Integers, ends: Integers) -> None:
+        order = np.argsort(starts)
+        starts, ends = starts[order], np.maximum.accumulate(ends[order])
+        for path, base, size in zip(self.paths, self.starts.tolist(), self.sizes.tolist(), strict=True):
+            low, high = np.searchsorted(starts, (base, base + size))
+            if low == high or not hasattr(os, "posix_fadvise"):
+                continue
+            gaps = low + 1 + np.flatnonzero(starts[low + 1 : high] > ends[low : high - 1] + _ASKED)
+            with suppress(OSError), open(path, "rb") as file:  # It is only a hint, and the name may be gone.
+                for start, end in zip(starts[np.append(low, gaps)], ends[np.append(gaps, high) - 1], strict=True):
+                    for at in range(start - base, min(end - base, size), _ASKED):
+                        os.posix_fadvise(file.fileno(), at, _ASKED, os.POSIX_FADV_WILLNEED)
+
     def _join(self, offsets: Integers, sizes: Integers) -> NDArray[np.uint8]:
+        if not len(offsets):
+            return np.zeros(0, np.uint8)
         everything = pa.Array.from_buffers(pa.uint8(), self._end, [None, pa.foreign_buffer(self._origin, self._end)])
         joined = pa.LargeListViewArray.from_arrays(as_arrow(offsets), as_arrow(sizes), everything).flatten()
         return np.array(numbers(joined))  # Adjacent runs come as a view of the mapping, which must not escape.
@@ -71,6 +89,10 @@ class Runs:
 
     def __len__(self) -> int:
         return len(self._offsets)
+
+    def expect(self, lengths: Integers) -> None:
+        """Starts the disk on these samples, each of that many spans."""
+        self._array.files._expect(self._offsets, self._offsets + lengths * self._span.extent * self._array.row_bytes)
 
     def read(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         """Copies those samples into a new array, one flat row each."""
@@ -100,7 +122,7 @@ class StoredArray:
             bad |= rows[used] > room // self.row_bytes
         if bad.any():
             raise StoreError(f"{files.paths[file[used][bad][0]]} is damaged: {name!r} runs past its end.")
-        self._rows = rows.astype(np.int64)
+        self._rows, self.nbytes = rows.astype(np.int64), int(rows.sum()) * self.row_bytes
         self._starts = np.zeros(len(rows), np.int64)
         self._starts[used] = files.starts[file[used]] + offset[used]
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Positions = NDArray[np.int64]
 
 _ROUNDS = 6
+_RUNS = 32  # In a buffer.
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,36 @@ class Order:
 
     size: int
     seed: int | None = None
+    buffer: int | None = None
 
     def at(self, epoch: int, positions: Positions) -> Positions:
         if self.seed is None:
             return positions
-        return permute(positions, self.size, f"{self.seed}/{epoch}")
+        key = f"{self.seed}/{epoch}"
+        if self.buffer is None or self.buffer >= self.size:
+            return permute(positions, self.size, key)
+        return _buffered(positions, self.size, self.buffer, key)
+
+
+def _buffered(positions: Positions, size: int, buffer: int, key: str) -> Positions:
+    """Shuffles runs of samples, and mixes each window of those. Each epoch cuts its runs elsewhere."""
+    run = max(buffer // _RUNS, 1)
+    width, runs = buffer // run * run, size // run
+    window, place = np.divmod(positions, width)
+    last = window == size // width  # It is shorter.
+    turn = permute(window[~last], size // width, key + "/turns") * 2_654_435_761 % width
+    place[~last] = permute((place[~last] + turn) % width, width, key + "/window")
+    place[last] = permute(place[last], size % width, key + "/last")
+    which, within = np.divmod(window * width + place, run)
+    whole = which < runs
+    which[whole] = permute(which[whole], runs, key + "/runs")
+    result: Positions = (which * run + within + int(keyed_fraction(key) * size)) % size
+    return result
+
+
+def keyed_fraction(key: str) -> float:
+    """From 0 to below 1."""
+    return int.from_bytes(hashlib.shake_128(f"{key}/fraction".encode()).digest(6)) / 2**48
 
 
 def permute(values: Positions, size: int, key: str) -> Positions:

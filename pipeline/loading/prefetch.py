@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
+from typing import Any
 
+from pipeline.loading.mixing import Mixture
 from pipeline.loading.order import Positions
-from pipeline.loading.reader import Block
+from pipeline.loading.plan import Stretch
 from pipeline.loading.samples import Samples
-from pipeline.loading.sequences import Batch, Sequences
+from pipeline.loading.sequences import Batch
 from pipeline.threads import in_order, thread_count
 
 _BLOCK_SAMPLES = 32768  # Enough that the fixed cost of each numpy call no longer counts.
@@ -17,29 +19,46 @@ _LOAD_BYTES = 12 << 20  # Enough that handing work to a thread no longer counts.
 
 
 def read_ahead(
-    samples: Samples, numbers: Callable[[int, int], Positions], total: int, batch_size: int
+    samples: Samples | Mixture, numbers: Callable[[int, int], Positions], stretch: Stretch, window: int | None
 ) -> Iterator[Batch]:
-    """Yields positions 0 .. total-1 in loads of whole batches. `numbers(start, stop)` says which samples."""
-    reader = samples.reader
+    """Yields loads of whole batches. `numbers(start, stop)` says which samples.
+
+    With a `window`, the disk is asked for each window of that many samples while the one before is read.
+    """
+    reader, (first, total, batch_size) = samples.reader, stretch
+    if window:
+        samples.expect(numbers(first, min(first + window, total)))
+    yield samples.block(numbers(first, first + batch_size)).read()  # At once, however large the dataset is.
+    if (first := first + batch_size) >= total:
+        return
 
     def whole_batches(count: int) -> int:
         return max(1, count // batch_size) * batch_size
 
     block_size = whole_batches(min(_BLOCK_SAMPLES, _BLOCK_BYTES // max(reader.small_bytes, 1)))
+    if window:
+        block_size = min(block_size, whole_batches(max(window // 4, 256)))
     load_size = whole_batches(_LOAD_BYTES // reader.large_bytes) if reader.large_bytes else block_size
 
-    def block(start: int) -> Block | Sequences:
+    def block(start: int) -> Any:
         return samples.block(numbers(start, min(start + block_size, total)))
 
-    def load(block: Block | Sequences, start: int) -> list[Batch]:
-        uneven = isinstance(block, Sequences) and not block.are_alike(start, start + load_size)
-        step = batch_size if uneven else load_size  # Each batch is padded to its own longest.
+    def load(block: Any, start: int) -> list[Batch]:
+        step = load_size if block.are_alike(start, start + load_size) else batch_size  # Each to its own longest.
         return [block.read(at, at + step) for at in range(start, min(start + load_size, block.size), step)]
 
+    def starts() -> Iterator[int]:
+        expected = stretch.start + (window or 0)
+        for start in range(first, total, block_size):
+            if window and expected < min(start + window + block_size, total):
+                ahead = partial(numbers, expected, expected := min(expected + max(window, block_size), total))
+                disk.submit(lambda ahead=ahead: samples.expect(ahead()))  # type: ignore[misc]
+            yield start
+
     threads = thread_count()
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="shardwright")
+    pool, disk = (ThreadPoolExecutor(count, thread_name_prefix="shardwright") for count in (threads, 1))
     try:
-        jobs = (partial(block, start) for start in range(0, total, block_size))
+        jobs = (partial(block, start) for start in starts())
         if reader.large_bytes:
             blocks = in_order(pool, jobs, 1)
             loads = (partial(load, each, start) for each in blocks for start in range(0, each.size, load_size))
@@ -47,4 +66,5 @@ def read_ahead(
         else:
             yield from chain.from_iterable(load(each, 0) for each in in_order(pool, jobs, threads + 1))
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        for each in (pool, disk):
+            each.shutdown(wait=False, cancel_futures=True)

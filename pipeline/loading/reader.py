@@ -64,6 +64,9 @@ class Block:
             for name, reader in self._readers.items()
         }
 
+    def are_alike(self, start: int, stop: int) -> bool:
+        return True
+
 
 class Reader:
     """Reads fields from the shards that a chunk table names. Safe to share between threads."""
@@ -78,6 +81,9 @@ class Reader:
 
     def block(self, chunk: Integers, row: Integers) -> Block:
         """The samples at these rows of these chunks."""
+        return Block(chunk, self._readers, self.locate(chunk, row))
+
+    def locate(self, chunk: Integers, row: Integers) -> dict[str, Runs]:
         starts: dict[str, Integers] = {}
         runs = {}
         for name, field in self.fields.items():
@@ -85,7 +91,7 @@ class Reader:
                 starts[field.span.start] = self.arrays[field.span.start].locate(chunk, row).read()[:, 0]
             start = starts[field.span.start] if field.span else row
             runs[name] = self.arrays[field.array].locate(chunk, start, field.span)
-        return Block(chunk, self._readers, runs)
+        return runs
 
 
 def _map_arrays(folder: DatasetFolder, chunks: pa.Table, wanted: Mapping[str, Layout]) -> dict[str, StoredArray]:

@@ -30,7 +30,7 @@ class Sequences:
         if len(pieces) and (pieces[:, 2].min() < 1 or self._totals.max() > longest):
             raise StoreError("The dataset is damaged: a sequence is longer than its fields, or has an empty piece.")
 
-    def read(self, start: int = 0, stop: int | None = None) -> Batch:
+    def read(self, start: int = 0, stop: int | None = None, longest: int = 0) -> Batch:
         stop = self.size if stop is None else min(stop, self.size)
         chunk, row, length = self._pieces[self._bounds[start] : self._bounds[stop]].T
         totals, firsts, batch = self._totals[start:stop], offsets(length), {}
@@ -38,7 +38,7 @@ class Sequences:
         for name, field in self._fields.items():
             step = field.step
             assert isinstance(step, Pack)
-            width = field.shape[0] if step.fixed else int(totals.max(initial=0))
+            width = field.shape[0] if step.fixed else max(self.longest(start, stop), longest)
             batch[name] = out = self._buffers.empty((len(totals), width), field.dtype)
             if step.gives == "mask":
                 np.less(np.arange(width), totals[:, None], out=out)
@@ -60,6 +60,9 @@ class Sequences:
                 )
                 out[np.arange(width) < totals[:, None]] = flat
         return batch
+
+    def longest(self, start: int, stop: int) -> int:
+        return int(self._totals[start:stop].max(initial=0))
 
     def are_alike(self, start: int, stop: int) -> bool:
         """Whether these samples have one length, and so can be read together and cut into batches afterwards."""

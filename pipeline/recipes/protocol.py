@@ -1,7 +1,7 @@
 """What a recipe is. It knows one kind of data, and nothing of splits, caching, processes or Dagster."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, Generic, Literal, TypeVar
@@ -37,6 +37,10 @@ class Unit:
     """Whether it may hold any number of records. Its failure then blocks, and is not counted as one record's."""
     probe: Any = None
     """What `probe` said of it. It is known in `encode`."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.files, Mapping) and all(isinstance(each, File) for each in self.files.values())):
+            raise TypeError('a Unit takes a dict of the source\'s files, such as {"audio": file}')
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,10 @@ class Recipe(ABC, Generic[OptionsT]):
     def merge(self, probes: Mapping[str, Any]) -> Any:
         """JSON: the schema, from each unit's probe by its name. When it changes, everything is encoded again."""
 
+    def narrowed(self, columns: Collection[str]) -> Any:
+        """The schema under `fitted_from`, which knows only these columns. Others should shape no key or verdict."""
+        return self.schema
+
     @abstractmethod
     def fields(self) -> dict[str, Field]: ...
 
@@ -150,4 +158,6 @@ class Recipe(ABC, Generic[OptionsT]):
 
 
 def metadata_schema(columns: Mapping[str, type]) -> pa.Schema:
+    for name in (name for name, kind in columns.items() if kind not in _TYPES):
+        raise ValueError(f"the recipe's metadata {name!r} should be str, int, float, bool or datetime")
     return pa.schema({name: _TYPES[kind] for name, kind in columns.items()})

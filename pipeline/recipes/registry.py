@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.errors import suggest
-from pipeline.recipes.protocol import Recipe
+from pipeline.recipes.protocol import Recipe, metadata_schema
 from pipeline.store.digests import digest, file_digest
 
 BUILT_IN = {
@@ -58,6 +58,10 @@ def find_recipe(name: str, base: Path) -> Found:
         raise ValueError(f"{module} has no subclass of Recipe named {attribute!r}. {suggest(attribute, recipes)}")
     if inspect.isabstract(kind := recipes[attribute]):
         raise ValueError(f"{attribute} must define {' and '.join(sorted(kind.__abstractmethods__))}")
+    if isinstance(kind.keys, str):
+        raise ValueError(f"{attribute}.keys should be a tuple, such as ({kind.keys!r},)")
+    if isinstance(kind.metadata, dict):
+        metadata_schema(kind.metadata)
     return Found(kind, digest({name: sha256 for name, (_, sha256) in sources.items()}), files)
 
 

@@ -79,14 +79,16 @@ class DatasetFolder:
         return path
 
 
-def resolve(ref: str | os.PathLike[str]) -> tuple[DatasetFolder, Version]:
-    """Opens `store/NAME`, `store/NAME@VERSION`, a version's folder or its `manifest.json`."""
+def resolve(ref: str | os.PathLike[str], version: str = "latest") -> tuple[DatasetFolder, Version]:
+    """Opens `store/NAME`, `store/NAME@VERSION`, a version's folder or its `manifest.json`.
+
+    `version` is the one to open where the reference names none.
+    """
     path = Path(os.path.abspath(os.path.expanduser(ref)))
     if (path / "manifest.json").is_file():
         path /= "manifest.json"
     if path.is_file():
         return DatasetFolder(path.parent.parent.parent), Version.read(path)
-    version = "latest"
     if "@" in path.name and not path.exists():
         name, _, version = path.name.rpartition("@")
         path = path.parent / name

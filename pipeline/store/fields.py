@@ -97,6 +97,8 @@ class Pack:
     """Replaces the first value of each piece."""
     fixed: bool = False
     """Pads to the field's length, and not only to the longest of the batch."""
+    alphabet: str = ""
+    """Identifies what the tokens stand for. Datasets that differ in it can't be mixed."""
 
 
 Step = Lookup | Scale | Affine | Pack

@@ -35,6 +35,12 @@ def test_stratify_keeps_class_shares_and_leaves_its_column_out_of_the_features(t
     assert "categories" not in table.manifest.fields
 
 
+def test_stratify_spreads_a_class_that_is_no_groups_majority(table):
+    write(table, "a,g,label", [(n, n // 10, int(n < 200 and n % 10 < 3)) for n in range(1000)])
+    table.configure(split={"method": "balanced", "val": 0.1, "test": 0.1, "stratify": "label", "group_by": "g"}).build()
+    assert [np.bincount(table.read(split)["labels"]).tolist() for split in ("val", "test")] == [[94, 6]] * 2
+
+
 def test_stratifying_by_the_label_encodes_nothing(table):
     write(table, "a,label", [(n, n % 2) for n in range(50)]).build()
     assert table.configure(split={"method": "balanced", "stratify": "label"}).build().encoded == 0
@@ -68,7 +74,7 @@ def test_column_names_each_split_and_is_audited(table):
 
 
 def test_group_by_joins_records_and_an_empty_value_joins_none(table):
-    users = [f"user {n % 20}" if n < 200 else "" for n in range(300)]
+    users = [(n % 20 or "P-A") if n < 200 else "" for n in range(300)]
     write(table, "a,user,label", [(n, user, n % 2) for n, user in enumerate(users)])
     splits = splits_of(table.configure(split={"val": 0.4, "group_by": "user"}))
     assert len(set(zip(users[:200], splits, strict=False))) == 20

@@ -1,6 +1,9 @@
 import dataclasses
 import json
+import re
 import shutil
+from contextlib import suppress
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ import torch
 
 from pipeline import PipelineError, load_bundle, open_manifest
 from tests.support.songs import write_library
-from tests.support.workspace import Workspace, assert_same, joined
+from tests.support.workspace import REPOSITORY, Workspace, assert_same, joined
 
 
 @pytest.fixture(scope="module")
@@ -131,10 +134,20 @@ def test_mistakes_are_named(built):
         load_bundle(f"{built.store}@abc")
 
 
-def test_reading_imports_nothing_that_only_building_needs(built):
+def test_reading_works_with_only_numpy_pyarrow_and_torch(built, tmp_path):
+    needed = {"numpy", "pyarrow", "torch"}
+    for name in ("torch", "jinja2", "sympy"):
+        needed |= {re.match(r"[\w-]+", each)[0] for each in metadata.requires(name) if "extra" not in each}
+    for name in needed:
+        with suppress(metadata.PackageNotFoundError):
+            for top in {file.parts[0] for file in metadata.files(name)} - {"..", "__pycache__"}:
+                (tmp_path / top).symlink_to(metadata.distribution(name).locate_file(top))
+    (tmp_path / "pipeline").symlink_to(REPOSITORY / "pipeline")
     program = (
-        "import sys, pipeline; bundle = pipeline.load_bundle('store/data'); list(bundle.train_loader);"
-        "bundle.manifest.records();"
-        "print(sorted({'dagster', 'pandas', 'pydantic', 'scipy', 'yaml'} & set(sys.modules)))"
+        "import importlib.util, pipeline; assert not importlib.util.find_spec('pandas');"
+        "bundle = pipeline.load_bundle('store/data'); train = bundle.manifest.split('train');"
+        "list(bundle.train_loader); bundle.manifest.records(); train.records();"
+        "print(len(list(train.balance('title').shuffle(0, 64).map(lambda x, y: x).batch(10**6).loader())))"
     )
-    assert built.python("-c", program).stdout == "[]\n"
+    result = built.python("-S", "-c", program, PYTHONPATH=str(tmp_path))
+    assert result.stdout == "1\n", result.stderr

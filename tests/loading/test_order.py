@@ -25,3 +25,16 @@ def test_any_sample_is_as_likely_at_any_position():
     for epoch in range(3000):
         counts[np.arange(10), Order(10, 0).at(epoch, np.arange(10))] += 1
     assert np.abs(counts - 300).max() < 70
+
+
+@pytest.mark.parametrize(("size", "buffer"), [(2, 1), (100, 7), (1000, 64), (1001, 999), (50_001, 3333)])
+def test_a_buffered_epoch_holds_each_sample_once(size, buffer):
+    assert sorted(Order(size, 1, buffer).at(2, np.arange(size))) == list(range(size))
+
+
+def test_a_buffer_holds_a_few_long_runs_from_all_over_well_mixed():
+    first, second = (Order(100_000, 0, 3200).at(epoch, np.arange(3200)) for epoch in range(2))
+    assert (np.diff(np.sort(first)) > 1).sum() <= 32
+    assert np.ptp(first) > 80_000
+    assert (np.abs(np.diff(first)) < 100).mean() < 0.06
+    assert len(np.intersect1d(first, second)) < 400

@@ -61,6 +61,8 @@ def test_an_exception_fails_one_unit_with_the_recipes_line(clips):
     [
         ("Record()", "Record(keys={'speaker': 'a'})", "`keys` does not declare 'speaker'"),
         ("Record()", "Record('same')", "repeated id: 3 records"),
+        ("[unit.data]}", "[None]}", "holds None, which is no class"),
+        ("[unit.data]}", "exit(3)}", "SystemExit: 3"),
         ("text=True, ", "", "Text needs Lookup(text=True)"),
     ],
 )

@@ -1,5 +1,6 @@
 """The files that say which captions belong to which image."""
 
+import ast
 import json
 import posixpath
 import re
@@ -85,12 +86,15 @@ def _rows(file: File) -> Iterator[Caption | Broken]:
         ):
             if at in rows.broken or not (name or "").strip():
                 yield Broken(rows.first + at, rows.broken.get(at, f"no image: {image!r} is empty"))
-            else:
+            elif all(isinstance(text, str | None) for text in _one_or_many(cell or "")):
                 yield from (Caption(name.strip(), text) for text in _one_or_many(cell or ""))
+            else:
+                yield Broken(rows.first + at, f"bad captions: {caption!r} should be a text or a list of texts")
 
 
-def _one_or_many(cell: str) -> list[str | None]:
-    with suppress(ValueError, RecursionError):
-        if cell.startswith("[") and all(isinstance(each, str) for each in json.loads(cell)):
-            return [None, *json.loads(cell)]
+def _one_or_many(cell: str) -> list[Any]:
+    """A list is JSON or, from pandas, Python."""
+    for parse in (json.loads, ast.literal_eval) if cell.startswith(('["', "['", "[{", "[]")) else ():
+        with suppress(ValueError, SyntaxError, RecursionError, TypeError):
+            return [None, *parse(cell)]
     return [cell]

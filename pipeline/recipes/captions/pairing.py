@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,17 +13,18 @@ from pipeline.recipes.protocol import Failed, Unit
 from pipeline.recipes.source import File, Source
 from pipeline.recipes.tabular.rows import NoColumn
 
-IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
+IMAGES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
 
+_NOTES = re.compile(r"(?i)(^|/)(readme|licen[cs]e|classes)[^/]*$")
 _USUAL_FOLDERS = ("", "images", "Images", "Flicker8k_Dataset", "Flickr8k_Dataset")
 
 
 def pair(source: Source, folder: Path | None) -> Iterator[Unit]:
     """A unit for each image, and one that says what is wrong for each thing that can't be paired."""
     finder, captions = _Finder(source, folder), defaultdict[File, list[str]](list)
-    stems = {posixpath.splitext(image.name)[0].lower() for image in source.ending(*IMAGES)}
-    sidecars = {file.name[:-4].lower(): file for file in source.ending(".txt")}
-    others = [file for file in source.ending(*ENDINGS) if posixpath.splitext(file.name)[0].lower() not in stems]
+    stems = {posixpath.splitext(image.name)[0] for image in source.ending(*IMAGES)}
+    sidecars = {file.name[:-4]: file for file in source.ending(".txt")}
+    others = [file for file in source.ending(*ENDINGS) if posixpath.splitext(file.name)[0] not in stems]
     expected = [file for file in others if file.path in source.named or is_promising(file)]
     problems: dict[str, Unit] = {}
     for file in expected or others:
@@ -34,7 +36,7 @@ def pair(source: Source, folder: Path | None) -> Iterator[Unit]:
             if expected or (not isinstance(error, NoColumn) and not stems & sidecars.keys()):
                 problems[file.name] = Unit(file.name, {}, {"failed": str(error)}, bulk=True)
     for image in dict.fromkeys([*captions, *source.ending(*IMAGES)]):
-        sidecar = sidecars.get(posixpath.splitext(image.name)[0].lower())
+        sidecar = sidecars.get(posixpath.splitext(image.name)[0])
         if captions.get(image):
             yield Unit(image.name, {"image": image}, {"captions": captions[image]})
         elif sidecar:
@@ -42,6 +44,9 @@ def pair(source: Source, folder: Path | None) -> Iterator[Unit]:
         else:
             yield Unit(image.name, {}, {"excluded": "no captions: nothing in the source describes this image"})
         problems.pop(image.name, None)
+    if stems & sidecars.keys() and not captions:
+        for file in (file for stem, file in sidecars.items() if stem not in stems and not _NOTES.search(file.name)):
+            problems[file.name] = Unit(file.name, {}, {"failed": "image missing: no image has this caption's name"})
     yield from problems.values()
 
 
@@ -69,6 +74,9 @@ class _Finder:
         self._by_name = defaultdict(list)
         for file in Source([str(folder)], folder).ending(*IMAGES) if folder else self._own.values():
             self._by_name[posixpath.basename(file.name).casefold()].append(self._own.setdefault(file.path, file))
+        self._folders = {
+            str(above) for home in set(map(os.path.dirname, self._own)) for above in (home, *Path(home).parents)
+        }
         self._homes: dict[File, list[str]] = {}
 
     def find(self, written: str, file: File) -> File:
@@ -80,6 +88,8 @@ class _Finder:
             if path.startswith(os.path.join(home, "")) and os.path.isfile(path):  # A name never leads elsewhere.
                 return self._own.setdefault(path, File(posixpath.join(os.path.basename(home), name), path))
         alike = self._by_name.get(posixpath.basename(name).casefold(), [])
+        if not self._folder and os.path.dirname(file.path) in self._folders:  # It describes the images around it.
+            alike = [each for each in alike if each.path.startswith(os.path.join(os.path.dirname(file.path), ""))]
         if "/" in name:  # A path from another machine still says which of the source's folders it means.
             ends = (f"/{name}".casefold(), *(f"/{each.name}".casefold() for each in alike))
             alike = [

@@ -16,28 +16,9 @@ from pipeline.store.tables import as_arrow, distinct, numbers
 READINGS = {"number": (".", ","), "date": ("dmy", "mdy"), "boolean": ("boolean",)}
 """The ways in which each kind of column may be written."""
 
+_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?")
 _NO_NUMBER = pa.array(
-    [
-        r"na",
-        r"n/a",
-        r"nan",
-        r"nat",
-        r"null",
-        r"none",
-        r"nil",
-        r"<na>",
-        r"\n",
-        r"-",
-        r"--",
-        r".",
-        r"#n/a",
-        r"#div/0!",
-        r"#value!",
-        r"#ref!",
-        r"#num!",
-        r"#name?",
-    ]
-    + ["\u2013", "\u2014"]
+    [*_ERRORS, *"-.\u2013\u2014", "--", "na", "n/a", "nan", "nat", "null", "none", "nil", "<na>", "\\n"]
 )
 """Missing, in a column that is not text."""
 

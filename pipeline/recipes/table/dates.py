@@ -45,12 +45,9 @@ def _days(dates: pa.Array, order: str) -> Floats:
     written = pd.Series(dates.to_pylist(), dtype=object)
     words = written.str.replace(r"(?i)(?<=\d)(st|nd|rd|th)|(?<=[a-z]{3})[a-z]+", "", regex=True)
     words = words.str.replace(r"[-/., ]+", " ", regex=True)
-    dotted, year_first = written.str.contains(".", regex=False), written.str.match(r"\d{4}")
-    seconds = np.full(len(dates), np.nan)
-    # Nobody puts the month first in a date with dots.
-    for allowed, layouts in ((True, _CLEAR), (dotted, _ORDERS["dmy"]), (~dotted, _ORDERS[order])):
-        for layout in layouts:
-            if (rows := np.asarray(np.isnan(seconds) & allowed & (year_first == layout.startswith("%Y")))).any():
-                parsed = pd.to_datetime(words[rows], format=layout, errors="coerce")
-                seconds[rows] = (parsed - pd.Timestamp(0).as_unit("s")).dt.total_seconds()
+    year_first, seconds = np.asarray(written.str.match(r"\d{4}"), bool), np.full(len(dates), np.nan)
+    for layout in (*_CLEAR, *_ORDERS[order]):
+        if (rows := np.isnan(seconds) & (year_first == layout.startswith("%Y"))).any():
+            parsed = pd.to_datetime(words[rows], format=layout, errors="coerce")
+            seconds[rows] = (parsed - pd.Timestamp(0).as_unit("s")).dt.total_seconds()
     return seconds

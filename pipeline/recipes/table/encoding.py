@@ -1,5 +1,6 @@
 """One block of rows as a chunk."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,19 @@ from pipeline.store.hashing import hash_keys, mix, present
 from pipeline.store.tables import as_arrow, numbers
 
 _LARGEST = float(np.finfo(np.float32).max)
-_TOTALS = r"(?i)^\s*(grand |sub)?(totals?|sum):?\s*$"
+_TOTAL = r"(?i)^\s*(grand |sub)?(totals?|sum):?\s*$"
+_TOTALS = "totals: the row sums up the others"
+
+
+def without_totals(rows: Rows) -> Rows:
+    """Empties the last line of a spreadsheet, which must not shape the schema either."""
+    first = next(iter(rows.columns.values()), pa.nulls(0))
+    if first.type != pa.string() or any(
+        pc.match_substring_regex(part, _TOTAL).true_count != 1 for part in (first[-1:], first)
+    ):
+        return rows
+    columns = {name: pa.concat_arrays([each[:-1], pa.nulls(1, each.type)]) for name, each in rows.columns.items()}
+    return replace(rows, columns=columns, broken={**rows.broken, rows.size - 1: _TOTALS})
 
 
 class FileEncoder:
@@ -48,8 +61,8 @@ class FileEncoder:
         label = block.cells(schema["label"])
         absent = ~label.filled if schema["label"] in self.ways else numbers(label.text.is_null())
         verdicts.reject(absent, "excluded", f"no label: {schema['label']!r} is empty")
-        block.exclude_totals()
-        verdicts.reject(np.array(list(rows.broken), int), "failed", list(rows.broken.values()))
+        for row, reason in rows.broken.items():
+            verdicts.reject(np.array([row]), "excluded" if reason == _TOTALS else "failed", reason)
         kept = verdicts.are("kept")
         chosen: Any = slice(None) if kept.all() else kept
         arrays: dict[str, Any] = {"labels": block.labels(kept), "weights": weights[chosen, None].astype(np.float32)}
@@ -135,20 +148,16 @@ class _Block:
             key += present(hash_keys(schema["columns"][name]["key"], self.category(name)))[0]
         return row_numbers, as_arrow(key)
 
-    def exclude_totals(self) -> None:
-        """The last line of a spreadsheet."""
-        first = next(iter(self._rows.columns.values()), pa.nulls(0))
-        if first.type == pa.string() and all(
-            pc.match_substring_regex(part, _TOTALS).true_count == 1 for part in (first[-1:], first)
-        ):
-            self.verdicts.reject(np.array([len(first) - 1]), "excluded", "totals: the row sums up the others")
-
     def metadata(self, name: str) -> pa.Array:
         column = self._schema["columns"][name]
-        if column["kind"] == "text" or column["long"]:
+        if column["kind"] == "text":
             return self.cells(name).text
         values = self.values(name)
         valid = ~np.isnan(values)
+        if column["long"]:  # float64 would merge neighbours.
+            text = self.cells(name).text
+            exact = pc.if_else(pc.match_substring_regex(text, r"^-?\d+$"), text, None).cast(pa.int64())
+            return pc.coalesce(exact, as_arrow(np.nan_to_num(values).astype(np.int64), np.isfinite(values)))
         if column["kind"] == "number":
             return as_arrow(values, valid)
         return as_arrow(

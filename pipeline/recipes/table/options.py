@@ -24,7 +24,10 @@ class TableOptions(Options):
     named_in_split: Names = Field((), validate_default=True)
     """Filled in from `split`. These are no features unless `features` says so."""
 
-    @field_validator("named_in_split")
+    grouped: Names = Field((), validate_default=True)
+    """Filled in from `split.group_by`."""
+
+    @field_validator("named_in_split", "grouped")
     @classmethod
     def _from_the_split(cls, names: tuple[str, ...], info: ValidationInfo) -> Any:
-        return (*names, *(info.context or {}).get("split_columns", ()))
+        return (*names, *(info.context or {}).get(str(info.field_name), ()))

@@ -1,6 +1,6 @@
 """The `table` recipe: a record is a row, and so is a sample."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Literal
 
@@ -9,13 +9,14 @@ import pyarrow as pa
 from pipeline.errors import ConfigError, count, listing
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Unit
 from pipeline.recipes.source import Source
-from pipeline.recipes.table.encoding import FileEncoder
+from pipeline.recipes.table.encoding import FileEncoder, without_totals
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import probe_file
 from pipeline.recipes.table.schema import merge_probes
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, files_of, read_rows
 from pipeline.recipes.tabular.rows import NoColumn, Rows, Wanted
 from pipeline.store.fields import Field, Lookup, Scale
+from pipeline.store.records import fold
 from pipeline.threads import one_ahead, threaded
 
 _TYPES: dict[str, type] = {"text": str, "number": float, "date": datetime, "boolean": bool}
@@ -32,7 +33,7 @@ class Table(Recipe[TableOptions]):
     revision = 1
     keys = ("row",)
     keeps_order = True
-    unkeyed = ("named_in_split", "duplicates")
+    unkeyed = ("named_in_split", "grouped", "duplicates")
 
     def units(self, source: Source) -> Iterable[Unit]:
         for file in files_of(source, ENDINGS):
@@ -42,7 +43,7 @@ class Table(Recipe[TableOptions]):
 
     def _read(self, unit: Unit) -> Iterator[Rows]:
         ((ending, file),) = unit.files.items()
-        return read_rows(file.path, ending, Wanted([self.options.label], self.options.sheet))
+        return map(without_totals, read_rows(file.path, ending, Wanted([self.options.label], self.options.sheet)))
 
     def probe(self, unit: Unit) -> Any:
         try:
@@ -55,6 +56,12 @@ class Table(Recipe[TableOptions]):
             return merge_probes(tables, self.options)
         name, probe = next(iter(probes.items()))
         raise ConfigError(f"options.label: {name}{probe['lacks'].removeprefix('no such column: it')}")
+
+    def narrowed(self, columns: Collection[str]) -> Any:
+        known = {fold(name.removesuffix(" (column)")) for name in columns}
+        return self.schema | {
+            kind: [n for n in self.schema[kind] if fold(n) in known] for kind in ("numeric", "categorical")
+        }
 
     def fields(self) -> dict[str, Field]:
         numeric, fields = tuple(self.schema["numeric"]), {}
@@ -86,7 +93,7 @@ class Table(Recipe[TableOptions]):
 
     @property
     def metadata(self) -> Mapping[str, type]:
-        return {name: str if each["long"] else _TYPES[each["kind"]] for name, each in self.schema["columns"].items()}
+        return {name: int if each["long"] else _TYPES[each["kind"]] for name, each in self.schema["columns"].items()}
 
     @property
     def duplicates(self) -> Literal["fail", "first", "last", "impossible"]:

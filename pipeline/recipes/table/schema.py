@@ -52,9 +52,11 @@ def _own_way(probe: Tally, name: str, kind: str, options: TableOptions) -> str |
         return str(chosen)
     if shown := _shown(list(probe["columns"].values()), kind) | (tally["shows"].keys() & READINGS[kind]):
         return shown.pop() if len(shown) == 1 else None
+    if kind == "date":
+        return "dmy" if "." in tally["unclear"][kind][:6] else None  # Hardly anybody puts the month first with dots.
     # Where commas part the cells, the decimal mark is a point. With tabs, that settles 1.234 but not 1,234.
     usual = probe["separator"] == "," or (probe["separator"] != ";" and "," not in tally["unclear"][kind])
-    return "." if kind == "number" and usual else None
+    return "." if usual else None
 
 
 def way_of(probe: Tally, name: str, column: Schema, options: TableOptions) -> str:
@@ -66,21 +68,30 @@ def _column(name: str, files: Places, options: TableOptions) -> tuple[Schema, Ta
     tallies = [probe["columns"][own] for probe, own in files.values()]
     needed = _PARSING * sum(tally["filled"] for tally in tallies)
     kind = next((kind for kind in READINGS if sum(_parsed(tally, kind) for tally in tallies) >= needed), "text")
+    is_label = fold(name) == fold(options.label)
+    is_code = fold(name) in map(fold, (*options.categorical, *options.grouped, options.id or ""))
+    is_code |= is_label and options.task == "multiclass"
     if kind != "text" and not (kind == "number" and any(tally.get("zeros") for tally in tallies)):
         try:
             column = {"kind": kind, "way": _common_way(name, kind, files, needed, options)}
         except ConfigError:
-            if fold(name) not in map(fold, (*options.categorical, options.id or "")):
+            if not is_code:
                 raise
         else:
             ways = (way_of(probe, own, column, options) for probe, own in files.values())
-            return column, reduce(
-                combine, (tally["ways"].get(way, {}) for tally, way in zip(tallies, ways, strict=True))
-            )
+            values = reduce(combine, (tally["ways"].get(way, {}) for tally, way in zip(tallies, ways, strict=True)))
+            # As numbers, the codes 1.1 and 1.10 would be one, and 5+ none.
+            inexact = kind == "number" and (values.get("fractions") or _size(values) >= 2**63)
+            if not is_code or not (inexact or values.get("parsed", 0) < sum(tally["filled"] for tally in tallies)):
+                return column, values
     texts = {
         str(value) for tally in tallies for value in tally.get("values") or tally["ways"].get(".", {}).get("values", ())
     }
     return {"kind": "text"}, {"values": sorted(texts)}
+
+
+def _size(values: Tally) -> float:
+    return float(max(abs(values.get("min", 0)), abs(values.get("max", 0))))
 
 
 def _common_way(name: str, kind: str, files: Places, needed: float, options: TableOptions) -> str | None:
@@ -115,13 +126,15 @@ def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
     for key, files in places.items():
         name = next(iter(files.values()))[1]
         columns[name], values[name] = _column(name, files, options)
-        size = max(abs(values[name].get("min", 0)), abs(values[name].get("max", 0)))
+        size = _size(values[name])
         spread = values[name].get("max", 0) - values[name].get("min", 0)
         columns[name] |= {
             "key": key,
             "wide": bool(values[name].get("inexact") and (size >= 2**24 or size > 16 * spread)),
         }
-        columns[name]["long"] = columns[name]["kind"] == "number" and size >= 2**53 and not values[name]["fractions"]
+        columns[name]["long"] = (
+            columns[name]["kind"] == "number" and 2**53 <= size < 2**63 and not values[name]["fractions"]
+        )
     return _roles(columns, values, options)
 
 
@@ -177,4 +190,4 @@ def _task(name: str, kind: str, values: Tally, task: str | None, is_categorical:
         raise ConfigError(
             f"options.task: binary needs two classes, and {name!r} has {', '.join(map(repr, classes[:3]))}."
         )
-    return task, "text" if kind == "text" or fractions else "whole"
+    return task, "text" if kind == "text" or fractions or _size(values) >= 2**53 else "whole"

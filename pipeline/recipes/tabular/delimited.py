@@ -72,19 +72,9 @@ def _find_shape(lines: list[str], wanted: Wanted) -> tuple[_Shape, int]:
     start = found[separator]
     while start and lines[start - 1].count('"') % 2 and lines[start].count('"') % 2 and start - found[separator] > -5:
         start -= 1  # A name above it has a line break.
-    sample = "".join(lines[start:])[:_SAMPLE].rpartition("\n")[0]
-    guess = None
-    if re.search(r"""'|\\["',]""", sample):
-        import clevercsv  # Slow to import.
-
-        guess = clevercsv.Detector().detect(sample, delimiters=[separator])
-    dialect: dict[str, Any] = {
-        # In a plain list, commas belong to the items.
-        "delimiter": separator if len(tables[separator][found[separator]]) > 1 else _NO_SEPARATOR,
-        "quotechar": "'" if guess and guess.quotechar == "'" and '"' not in sample else '"',
-        "escapechar": "\\" if guess and guess.escapechar == "\\" else None,
-        "skipinitialspace": True,
-    }
+    # In a plain list, commas belong to the items.
+    separator = separator if len(tables[separator][found[separator]]) > 1 else _NO_SEPARATOR
+    dialect = _dialect("".join(lines[start:])[:_SAMPLE].rpartition("\n")[0], separator)
     reader = csv.reader(lines[start:], **dialect)
     names, end = column_names(next(reader)), start + reader.line_num
     rows = [row for row in reader if filled(row)]
@@ -94,9 +84,40 @@ def _find_shape(lines: list[str], wanted: Wanted) -> tuple[_Shape, int]:
     return _Shape(dialect, names, max(width, len(names))), end
 
 
+def _dialect(sample: str, separator: str) -> dict[str, Any]:
+    """The usual one, unless the sample doesn't fit it."""
+    usual = {"delimiter": separator, "quotechar": '"', "escapechar": None, "skipinitialspace": True}
+    fits = _is_strict(sample.split("\n"), usual, "unexpected end")
+    if (not fits and '\\"' in sample) or ("'" in sample and '"' not in sample):
+        import clevercsv  # Slow to import.
+
+        if guess := clevercsv.Detector().detect(sample, delimiters=[separator]):
+            escape = "\\" if guess.escapechar == "\\" and not fits else None
+            return usual | {"quotechar": "'" if guess.quotechar == "'" and fits else '"', "escapechar": escape}
+    return usual if fits or separator != "\t" else usual | {"quotechar": "\x1e"}  # Many TSV files quote nothing.
+
+
+def _is_strict(lines: list[str], dialect: dict[str, Any], forgiven: str | None = None) -> bool:
+    """Whether each quote is closed at the end of a cell, spaces aside."""
+    padding = re.compile(f"{dialect['quotechar']} +(?={re.escape(dialect['delimiter'])}|$)")
+    try:
+        list(csv.reader([padding.sub(dialect["quotechar"], line) for line in lines], strict=True, **dialect))
+    except csv.Error as error:
+        return forgiven is not None and forgiven in str(error)
+    return True
+
+
+def _is_spaced(block: str, dialect: dict[str, Any]) -> bool:
+    """Whether spaces come before some opening quote. Arrow would take that quote for text."""
+    quote, separator = dialect["quotechar"], re.escape(dialect["delimiter"])
+    return f" {quote}" in block and bool(
+        re.search(f"(?m)(?:^|{separator}) +{quote}(?:(?!{quote})|{quote}(?= *(?:{separator}|$)))", block)
+    )
+
+
 def _parse_quickly(block: str, shape: _Shape) -> tuple[Rows, int] | None:
     separator, quote = shape.dialect["delimiter"], shape.dialect["quotechar"]
-    if quote in block and (f"{separator} {quote}" in block or f"  {quote}" in block or f"\n {quote}" in f"\n{block}"):
+    if _is_spaced(block, shape.dialect):
         return None
     # A quote that is still open swallows the last, extra row, and so shows in the count.
     data = (block + "\n" * (not block.endswith("\n")) + separator * (shape.width - 1) + "\n").encode()
@@ -129,32 +150,35 @@ def _parse(block: str, rest: Iterable[str], shape: _Shape, line: int) -> tuple[R
             held.append(each)
             yield each
 
-    reader, rows, broken = csv.reader(feed(), **shape.dialect), list[list[str]](), {}
+    dialect: dict[str, Any]
+    dialect, separator = (
+        shape.dialect | {"skipinitialspace": _is_spaced(block, shape.dialect)},
+        shape.dialect["delimiter"],
+    )
+    reader, rows, broken = csv.reader(feed(), **dialect), list[list[str]](), {}
     while reader.line_num < len(lines):
         held.clear()
-        row = next(reader)
-        if len(held) > 1:
-            _check_quotes(held, shape, line + reader.line_num - len(held) + 1)
-        whole = len(row) == shape.width or len(row) > shape.width or (len(row) >= size and row[size - 1].strip())
-        if filled(row[size:]) or (not whole and filled(row)):
-            cells = len(row) - (shape.width - size)
-            broken[len(rows)] = f"wrong cell count: line {line + reader.line_num} has {cells}, and the header {size}"
-        rows.append(row[:size] if whole and len(rows) not in broken else [""] * size)
+        found = [next(reader)]
+        # A stray quote would turn all rows up to the next one into a single cell.
+        if (
+            len(held) > 1
+            and (separator != "," or size > 3)
+            and {each.count(separator) + 1 for each in held} == {shape.width} - {1}
+        ):
+            found = [each.rstrip("\n").split(separator) for each in held]
+        elif len(held) > 1 and not _is_strict(held, dialect):
+            first = line + reader.line_num - len(held) + 1
+            raise Failed(f"stray quote: one is opened on line {first} and not closed at the end of a cell")
+        for row in found:
+            whole = len(row) >= shape.width or (len(row) >= size and row[size - 1].strip())
+            if filled(row[size:]) or (not whole and filled(row)):
+                cells = len(row) - (shape.width - size)
+                broken[len(rows)] = (
+                    f"wrong cell count: line {line + reader.line_num} has {cells}, and the header {size}"
+                )
+            rows.append(row[:size] if whole and len(rows) not in broken else [""] * size)
     columns = [pa.array(column, pa.string()) for column in (zip(*rows, strict=True) if rows else [()] * size)]
     return _rows(columns, shape, broken), reader.line_num
-
-
-def _check_quotes(lines: list[str], shape: _Shape, first: int) -> None:
-    """A stray quote would otherwise turn all rows up to the next one into a single cell."""
-    quote, separator = shape.dialect["quotechar"], re.escape(shape.dialect["delimiter"])
-    try:
-        list(
-            csv.reader(
-                [re.sub(f"{quote} +(?={separator}|$)", quote, each) for each in lines], strict=True, **shape.dialect
-            )
-        )
-    except csv.Error:
-        raise Failed(f"stray quote: one is opened on line {first} and not closed at the end of a cell") from None
 
 
 def _blank(column: pa.Array) -> Any:

@@ -61,7 +61,7 @@ def _blocks(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
         yield from _sheet(path, wanted)
     else:
         with open_text(path, name) as text:
-            yield from _json(text) if ending in (".json", ".jsonl", ".ndjson") else read_delimited(text, wanted)
+            yield from _json(text, wanted) if ending in (".json", ".jsonl", ".ndjson") else read_delimited(text, wanted)
 
 
 def _parquet(path: str) -> Iterator[Rows]:
@@ -112,7 +112,7 @@ def _sheet(path: str, wanted: Wanted) -> Iterator[Rows]:
         yield Rows(len(block), columns)
 
 
-def _json(text: TextIO) -> Iterator[Rows]:
+def _json(text: TextIO, wanted: Wanted) -> Iterator[Rows]:
     """JSON Lines or one document, whichever the ending says it is."""
     lines = (line for line in text if line.strip())
     head = list(islice(lines, 10))
@@ -124,7 +124,7 @@ def _json(text: TextIO) -> Iterator[Rows]:
         items: Iterable[tuple[Any, int]] = ((_value(line), len(line)) for line in chain(head, lines))
     else:
         whole = "".join(head) + text.read()
-        objects = _objects(_value(whole)) if head else []
+        objects = _objects(_value(whole), wanted) if head else []
         items = ((each, len(whole) // len(objects)) for each in objects)
     block, size = [], 0
     for item, length in items:
@@ -142,7 +142,7 @@ def _value(text: str) -> Any:
         return error
 
 
-def _objects(document: Any) -> list[Any]:
+def _objects(document: Any, wanted: Wanted) -> list[Any]:
     """A list of rows, by itself or as an object's one list. Or an object of columns, as pandas writes."""
     if isinstance(document, ValueError):
         raise Failed(f"not JSON: {document}")
@@ -154,7 +154,7 @@ def _objects(document: Any) -> list[Any]:
         labels = dict.fromkeys(label for column in document.values() for label in column)
         return [{name: column.get(label) for name, column in document.items()} for label in labels]
     lists = [each for each in document.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
-    return lists[0] if len(lists) == 1 and not lists[0][0].keys() & {"role", "from"} else [document]
+    return lists[0] if len(lists) == 1 and not wanted.is_in(document) else [document]
 
 
 def _of_objects(items: list[Any]) -> Rows:

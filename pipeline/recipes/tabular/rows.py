@@ -32,9 +32,9 @@ class Wanted:
         return not set(map(fold, self.columns)).isdisjoint(fold(str(name)) for name in names)
 
     def header(self, rows: Sequence[Sequence[Any]]) -> int | None:
-        """A title is a single cell, and may well be the wanted word."""
+        """A title may well have the wanted word too, but is shorter."""
         found = [at for at, row in enumerate(rows[:HEADER_WITHIN]) if self.is_in(row)]
-        return min(found, key=lambda at: filled(rows[at]) < 2) if found else None
+        return max(found, key=lambda at: _extent(rows[at])) if found else None
 
     def lacking(self, names: Iterable[Any]) -> "NoColumn":
         names = [text for name in names if (text := str(name).strip()[:80])]
@@ -65,6 +65,10 @@ class Rows:
     def text(self, name: str) -> pa.Array:
         column = self.get(name)
         return pa.nulls(self.size, pa.string()) if column is None else column.cast(pa.string())
+
+
+def _extent(cells: Sequence[Any]) -> int:
+    return max(at for at, cell in enumerate(cells) if str(cell).strip())
 
 
 def filled(cells: Iterable[Any]) -> int:

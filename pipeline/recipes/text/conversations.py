@@ -16,10 +16,13 @@ LAYOUTS = (("messages",), ("conversations",), ("instruction", "output"), ("promp
 """The columns that make a row a conversation."""
 OPTIONAL = ("system", "input", "history")
 
-_ROLES = {"human": "user", "gpt": "assistant"}
+_ROLES = {"human": "user", **dict.fromkeys(("gpt", "chatgpt", "model", "bot"), "assistant")}
+_NO_TOOLS = "tool calls: the tokenizer has no chat template that writes them"
 
 
 def messages_of(row: dict[str, str | None]) -> Messages:
+    if all(value is None for value in row.values()):
+        raise Failed("not a conversation: other rows of the file are, and this one has none of their columns")
     try:
         if listed := row.get("messages") or row.get("conversations"):
             messages = [_message(each) for each in json.loads(listed)]
@@ -37,7 +40,7 @@ def messages_of(row: dict[str, str | None]) -> Messages:
     ):
         messages.pop()
     if not messages:
-        raise Excluded("no answer: the assistant says nothing")
+        raise Excluded("no answer: no message of the role assistant says anything")
     return (
         _turn("system", row["system"] or "") if row.get("system") and messages[0]["role"] != "system" else []
     ) + messages
@@ -67,6 +70,8 @@ def tokenize(messages: Messages, tokenizer: Tokenizer) -> tuple[Ids, NDArray[np.
         if tokenizer.eos in ids[np.flatnonzero(~learned).max(initial=0) :]:
             return ids, learned
         return np.append(ids, tokenizer.eos), np.append(learned, True)
+    if any("tool_calls" in message for message in messages):
+        raise Failed(_NO_TOOLS)
     opening = tokenizer.encode([""], opening=True)[0]
     parts = [(opening[:1] if len(opening) > 1 or tokenizer.eos not in opening else opening[:0], False)]
     prompt = ""
@@ -93,6 +98,8 @@ def _by_template(messages: Messages, tokenizer: HuggingFace) -> tuple[Ids, NDArr
             raise Failed(f"refused by the chat template: {error}") from error
 
     whole, end = render(len(messages)), 0
+    if any("tool_calls" in each for each in messages) and "tool_calls" not in str(tokenizer.own.chat_template):
+        raise Failed(_NO_TOOLS)
     ids, offsets = tokenizer.encode_with_offsets(whole)
     learned = np.zeros(len(ids), bool)
     for at in (at for at, message in enumerate(messages) if at and message["role"] == "assistant"):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -25,6 +26,7 @@ from pipeline.store.fields import Field, Pack
 IGNORED = -100
 
 _PLAIN = (".txt", ".md", ".txt.gz", ".md.gz")
+_LIKE_MESSAGES = re.compile(r"""(?s)\s*\[\s*\{.*?["'](role|from)["']\s*:""")
 _PARTS = 256  # Of a long file, in one chunk.
 _METADATA: dict[str, type] = {"tokens": int, "characters": int, "turns": int}
 
@@ -71,11 +73,12 @@ class Text(Recipe[TextOptions]):
         """The columns that hold its text."""
         for rows in self._rows(unit) or ():
             if (column := self.options.column) and rows.get(column) is not None:
-                first = "".join(rows.text(column).drop_null()[:1].to_pylist())
-                return {"messages" if first.startswith(('[{"role"', '[{"content"', '[{"from"')) else "text": column}
-            for layout in () if column else (*LAYOUTS, ("text",)):
-                if all(rows.get(name) is not None for name in layout):
-                    return {name: name for name in (*layout, *(OPTIONAL * (layout != ("text",))))}
+                chats = any(map(_LIKE_MESSAGES.match, rows.text(column).drop_null()[:100].to_pylist()))
+                return {"messages" if chats else "text": column}
+            if not column and any(all(rows.get(name) is not None for name in layout) for layout in LAYOUTS):
+                return {name: name for names in (*LAYOUTS, OPTIONAL) for name in names}
+            if not column and rows.get("text") is not None:
+                return {"text": "text"}
             for first, second in () if column else LAYOUTS[2:]:
                 if rows.get(first) is not None:
                     raise Wanted([second]).lacking(rows.columns)
@@ -92,7 +95,9 @@ class Text(Recipe[TextOptions]):
         return "none" if (chats if packing is None else not packing) else "whole" if chats else "fill"
 
     def fields(self) -> dict[str, Field]:
-        step = Pack(self._join, pad=self.schema["pad"], fixed=self.options.pad == "fixed")
+        step = Pack(
+            self._join, pad=self.schema["pad"], fixed=self.options.pad == "fixed", alphabet=self.schema["identity"]
+        )
         stored = "uint16" if self.schema["size"] <= 1 << 16 else "int32"
         ids = Field("tokens", "int64", (self.options.seq_len,), step=step, stored=stored)
         labels = replace(

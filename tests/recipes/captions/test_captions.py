@@ -155,3 +155,25 @@ def test_four_orientations_load_as_one_picture(corpus, space):
     first, *others = space.read()["image"]
     assert len(others) == 3
     assert max(np.abs(each - first).mean() for each in others) < 0.03 < np.abs(first[:, ::-1] - first).mean() / 5
+
+
+def test_a_missing_image_takes_no_namesake_from_another_folder(space):
+    for seed, folder in enumerate(("cats", "dogs")):
+        (space.source / folder).mkdir()
+        picture(seed).save(space.source / folder / "1.png")
+        (space.source / folder / "metadata.csv").write_text(f"file_name,text\n1.png,\"['a', 'b']\"\n2.png,{folder}")
+    picture(2).save(space.source / "dogs/2.png")
+    space.blocked("failure_count")
+    assert {name: row["samples"] for name, row in space.ledger().items()} == {
+        "2.png": 0,
+        "cats/1.png": 2,
+        "dogs/1.png": 2,
+        "dogs/2.png": 1,
+    }
+
+
+def test_a_caption_file_without_its_image_is_a_failure(space):
+    picture().save(space.source / "a.png")
+    for name in ("a", "b"):
+        (space.source / f"{name}.txt").write_text("words")
+    assert "b.txt: image missing" in space.blocked("failure_count")

@@ -120,6 +120,8 @@ def test_a_type_that_shows_late_or_in_another_file_holds_for_all(table, late, fi
         ([0.49, 0.5], "binary", "binary", [0, 1], [0, 1]),
         ([10, 9, "2.0"], None, "multiclass", [2, 9, 10], [2, 1, 0]),
         ([10.5, 9], "multiclass", "multiclass", ["9", "10.5"], [1, 0]),
+        (["250.1", "250.10"], "multiclass", "multiclass", ["250.1", "250.10"], [0, 1]),
+        ([1] * 30 + ["5+"], "multiclass", "multiclass", ["1", "5+"], [0] * 30 + [1]),
         (["None", "NA", "b"], None, "multiclass", ["NA", "None", "b"], [1, 0, 2]),
         ([1.5, 7], None, "regression", None, [1.5, 7]),
         (range(30), None, "regression", None, list(range(30))),
@@ -218,3 +220,28 @@ def test_drift_sees_a_change_of_unit_that_scaling_hides_and_not_more_of_the_same
     passed, message = write(table, "a,b,kind,label", rows(2, 1000, "bbc")).build().checks["drift"]
     assert (passed, "features[a] by 1.00" in message, "categories[kind]" in message) == (False, True, True)
     assert "features[b]" not in message
+
+
+def test_drift_sees_a_column_that_empties_or_changes_its_kind(table):
+    write(table, "a,b,label", [(n, n, 0) for n in range(500)]).build()
+    message = (
+        write(table, "a,b,label", [("" if n % 10 else n, n if n % 10 else "err", 0) for n in range(500)])
+        .build()
+        .checks["drift"]
+        .message
+    )
+    assert "categories[b] (new), features[b] (gone), features[a] by 0.90" in message
+
+
+def test_a_column_that_frozen_state_leaves_out_moves_and_fails_no_row(table):
+    first = write(table, "a,label", [(n % 100, 0) for n in range(400)]).configure(split={"val": 0.3}).build().version
+    before = table.manifest.records()
+    write(table, "a,new,label", [(n % 100, n or "x", 0) for n in range(400)]).configure(fitted_from=first).build()
+    assert table.manifest.records().equals(before)
+
+
+def test_long_whole_numbers_keep_their_order_and_differences(table):
+    write(table, "a,t,label", [(1, 5, 0), (2, 2**60, 0), (3, 2**60 + 1, 0)]).configure(
+        filter=[["t", "<=", 2**60]]
+    ).build()
+    assert table.manifest.records()["status"].to_pylist() == ["kept", "kept", "excluded"]

@@ -217,3 +217,12 @@ def test_editing_one_packed_document_leaves_the_others_logits_alone(space, kind)
         logits.append(model(**x, **y, use_cache=False).logits[0])
     assert not torch.allclose(logits[0][3], logits[1][3])
     torch.testing.assert_close(logits[0][4:], logits[1][4:], rtol=0, atol=1e-6)
+
+
+def test_rows_that_cannot_be_written_truly_fail(space):
+    call = {"role": "assistant", "content": None, "tool_calls": [{"name": "f"}]}
+    rows = [{"messages": [{"id": 1, **DIALOGUE[0]}, call]}, {"prompt": "a", "completion": "b"}, {"text": "c"}]
+    build(space.configure(checks={"failure_count": "off"}), rows)
+    assert [text.split(": ")[1] for text in space.outcomes().values()] == ["tool calls", "None", "not a conversation"]
+    build(space, [{"chat": []}, {"chat": [{"id": 1, **each} for each in DIALOGUE]}], column="chat")
+    assert spelt(space.read()["input_ids"][0]).startswith("User: Name a fruit.")

@@ -1,0 +1,62 @@
+"""A split as PyTorch's `Dataset`, and arrays as its tensors."""
+
+import operator
+from collections.abc import Iterator
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from pipeline.loading.chain import Chain
+from pipeline.loading.maps import Maps
+from pipeline.loading.sampler import Ticket
+from pipeline.loading.sequences import Batch
+
+Tensors = dict[str, torch.Tensor]
+Pair = tuple[Tensors, Tensors]
+
+
+class SplitDataset(Dataset[Any]):
+    """A split's samples, in order, after the chain's maps of samples."""
+
+    def __init__(self, chain: Chain) -> None:
+        self.chain, self.maps = chain, Maps(chain)
+        fields = chain.samples.fields
+        self._sides = [[name for name in fields if fields[name].target == target] for target in (False, True)]
+
+    def __len__(self) -> int:
+        return len(self.chain.samples)
+
+    def __getitem__(self, index: int) -> Any:
+        number, size = operator.index(index), len(self)
+        if not -size <= number < size:
+            raise IndexError(f"Sample {number} is out of range: {self.chain.samples.name} has {size:,} samples.")
+        batch = self.chain.samples.block(np.array([number % size])).read()
+        pair = tuple({name: torch.from_numpy(batch[name][0, ...]) for name in names} for names in self._sides)
+        return self.maps.sample(pair, 0, number % size)
+
+    def __getitems__(self, indices: Any) -> Any:
+        """A finished batch for a ticket. Any other `DataLoader` asks with a list, and gets samples."""
+        if not isinstance(indices, Ticket):
+            return [self[index] for index in indices]
+        epoch, positions = indices
+        if empty := not len(positions) and self.chain.has_maps:
+            positions = np.zeros(1, np.int64)
+        batch = self.pair(self.chain.samples.block(self.chain.numbers(epoch, positions)).read())
+        return self.maps.batch(batch, epoch, positions, empty) if self.chain.has_maps else batch
+
+    def pair(self, batch: Batch) -> Pair:
+        x, y = ({name: torch.from_numpy(batch[name]) for name in names} for names in self._sides)
+        return x, y
+
+    def pairs(self, load: Batch, size: int) -> Iterator[Pair]:
+        """Cuts a load into batches. Each tensor has a storage of its own, so saving or changing one leaves the rest."""
+        count = len(next(iter(load.values()))) // size
+
+        def side(names: list[str]) -> Iterator[Tensors]:  # No Python code runs for each batch.
+            columns = [map(torch.from_numpy, load[name].reshape(count, size, *load[name].shape[1:])) for name in names]
+            return map(dict, map(zip, repeat(names), zip(*columns, strict=True) if names else repeat((), count)))
+
+        return zip(side(self._sides[0]), side(self._sides[1]), strict=True) if count > 1 else iter([self.pair(load)])

@@ -1,0 +1,63 @@
+"""Which share of the data this process reads."""
+
+import json
+import operator
+import os
+from collections import Counter
+from typing import Any
+
+import torch.distributed as dist
+
+from pipeline.errors import PipelineError
+
+_opened = Counter[str]()
+
+
+def _in_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+class Ranks:
+    """Looks each time, since trainers such as Lightning start their process group after the loaders exist."""
+
+    def __init__(self, rank: int | None, world_size: int | None) -> None:
+        if rank is None and world_size == 1:
+            rank = 0
+        if (rank is None) != (world_size is None):
+            raise ValueError("Pass both rank and world_size, or neither.")
+        self._given = None if rank is None or world_size is None else _checked(rank, world_size)
+        self._agreed = False
+
+    def find(self) -> tuple[int, int]:
+        if self._given:
+            return self._given
+        if _in_group():
+            return dist.get_rank(), dist.get_world_size()
+        if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
+            return _checked(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+        return 0, 1
+
+    def agree(self, name: str, settings: dict[str, Any]) -> None:
+        """The first rank to get here leaves its settings in the group's store, and the others compare theirs.
+        No rank waits for another, so one that never opens this loader hangs nobody."""
+        if self._agreed or not _in_group() or self.find()[1] == 1:
+            return
+        self._agreed = True
+        _opened[name] += 1
+        key = f"shardwright/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{name}/{_opened[name]}"
+        assert dist.group.WORLD is not None
+        first = json.loads(
+            dist.group.WORLD.get_group_store().compare_set(key, "", json.dumps([dist.get_rank(), settings]))
+        )
+        for setting in (setting for setting, value in settings.items() if first[1][setting] != value):
+            advice = " Open it as NAME@VERSION, or let each host see the same store." * (setting == "version")
+            raise PipelineError(
+                f"Ranks must read {name} alike, but rank {dist.get_rank()} has {setting} {settings[setting]} "
+                f"and rank {first[0]} has {first[1][setting]}.{advice}"
+            )
+
+
+def _checked(rank: int, world_size: int) -> tuple[int, int]:
+    if not 0 <= rank < world_size:
+        raise ValueError(f"rank must be from 0 to world_size - 1, got rank {rank} and world_size {world_size}.")
+    return operator.index(rank), operator.index(world_size)

@@ -1,0 +1,92 @@
+"""Worker processes, for users' maps. torch's own `DataLoader` starts, watches and ends them."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from pipeline.loading.dataset import SplitDataset
+from pipeline.loading.sampler import Pass, Ticket
+from pipeline.store.settings import LoaderSettings
+
+_TRIAL = 24  # Batches.
+
+
+def as_it_is(batch: Any) -> Any:
+    return batch
+
+
+class _Timed(Dataset[Any]):
+    def __init__(self, dataset: SplitDataset) -> None:
+        self._dataset = dataset
+
+    def __getitem__(self, ticket: Ticket) -> tuple[Any, float]:
+        start = time.perf_counter()
+        return self._dataset.__getitems__(ticket), time.perf_counter() - start
+
+
+class _Queue:
+    """A `DataLoader` keeps its sampler for life, and persistent workers keep their `DataLoader`."""
+
+    tickets: Iterator[Ticket] = iter(())
+
+    def __iter__(self) -> Iterator[Ticket]:
+        return self.tickets
+
+
+class Workers:
+    """Where handing a batch over takes longer than making it, they retire, and the loader goes on without them."""
+
+    def __init__(self, dataset: SplitDataset, settings: LoaderSettings, context: Any) -> None:
+        self._dataset, self._settings, self._context = dataset, settings, context
+        self._idle: DataLoader[Any] | None = None
+        self._waited = self._worked = 0.0
+        self._timed = 0
+
+    @property
+    def retired(self) -> bool:
+        return self._timed >= _TRIAL and self._waited > 1.25 * self._worked
+
+    def _start(self) -> DataLoader[Any]:
+        return DataLoader(
+            _Timed(self._dataset),
+            batch_size=None,
+            sampler=_Queue(),
+            collate_fn=as_it_is,
+            num_workers=self._settings.num_workers,
+            persistent_workers=self._settings.persistent_workers,
+            prefetch_factor=self._settings.prefetch_factor,
+            multiprocessing_context=self._context,
+            generator=torch.Generator(),  # It would otherwise draw a seed from the model's generator.
+        )
+
+    def batches(self, this: Pass) -> Iterator[Any]:
+        """Ends early if they retire."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This DataLoader will create")
+            loader, self._idle = self._start() if self._idle is None else self._idle, None  # Passes never share them.
+            assert isinstance(loader.sampler, _Queue)
+            loader.sampler.tickets = (Ticket(this.epoch, this.plan.batch(step)) for step in range(this.plan.steps))
+            results: Any = iter(loader)
+        keep = self._settings.persistent_workers
+        try:
+            for step in range(this.plan.steps):
+                start = time.perf_counter()
+                batch, worked = next(results)
+                if step >= self._settings.num_workers and self._timed < _TRIAL:  # Starting up doesn't count.
+                    self._waited += time.perf_counter() - start
+                    self._worked, self._timed = self._worked + worked, self._timed + 1
+                yield batch
+                if self.retired:
+                    return
+        except Exception:
+            keep = False
+            raise
+        finally:
+            if keep and not self.retired:
+                self._idle = loader
+            else:
+                results._shutdown_workers()  # A traceback would keep them alive.
