@@ -32,6 +32,8 @@ def _first_batch(store: Path, resume: Any) -> float:
         batches = iter(load_bundle(store, batch_size=256, resume=resume).train_loader)
         next(batches)
         times.append(time.perf_counter() - start)
+        del batches
+        gc.collect()
     return sorted(times)[10]
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pipeline.recipes.protocol import Unit as Unit
     from pipeline.recipes.source import File as File
     from pipeline.recipes.source import Source as Source
+    from pipeline.serving import prepare as prepare
     from pipeline.store.fields import Affine as Affine
     from pipeline.store.fields import Field as Field
     from pipeline.store.fields import Lookup as Lookup
@@ -34,6 +35,7 @@ _HOMES = {
     "load_bundle": "pipeline.loading.bundle",
     "open_manifest": "pipeline.loading.manifest",
     "mix": "pipeline.loading.stages",
+    "prepare": "pipeline.serving",
     "Options": "pipeline.recipes.options",
     **dict.fromkeys(("Chunk", "Excluded", "Failed", "Recipe", "Record", "Unit"), "pipeline.recipes.protocol"),
     **dict.fromkeys(("File", "Source"), "pipeline.recipes.source"),

@@ -43,6 +43,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def in_bytes(size: int) -> str:
+    scale, unit = next((each for each in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB")) if size >= each[0]), (1e3, "kB"))
+    return f"{size / scale:,.1f} {unit}"
+
+
 def printable(text: str) -> str:
     """Text from users' files, with control characters spelt out so that no terminal obeys them."""
     return "".join(c if c.isprintable() or c in "\n\u3000" else repr(c)[1:-1] for c in text)

@@ -2,13 +2,14 @@
 
 import keyword
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import dagster as dg
 
 from pipeline.build.context import Build
-from pipeline.build.step import Outcome, Step
+from pipeline.build.runs import run_step, spec_valid
+from pipeline.build.step import Check, Outcome, Step
 from pipeline.build.steps import STEPS
 from pipeline.config.load import Project
 from pipeline.errors import ConfigError, PipelineError, printable
@@ -30,40 +31,69 @@ def group_name(dataset: str) -> str:
 
 
 def dataset_assets(project: Project, name: str, listener: Listener | None) -> list[dg.AssetsDefinition]:
-    return [_asset(project, name, step, listener) for step in STEPS]
+    """Its own, and those of its runs."""
+    runs = [run_asset(project, each, listener) for each, run in project.config.runs.items() if run.dataset == name]
+    return [*(_asset(project, name, step, listener) for step in STEPS), *runs]
+
+
+def run_asset(project: Project, name: str, listener: Listener | None) -> dg.AssetsDefinition:
+    dataset = project.config.runs[name].dataset
+    spec = dg.AssetSpec(
+        ["runs", name],
+        deps=[dg.AssetKey([dataset, "manifest"])],
+        description="A training spec, checked and pointed at the dataset's published version.",
+        group_name="runs",
+        kinds={"yaml"},
+    )
+    return _define(spec, {spec_valid: True}, Build(project, dataset), lambda build: run_step(build, name), listener)
 
 
 def _asset(project: Project, name: str, step: Step, listener: Listener | None) -> dg.AssetsDefinition:
-    key, build = dg.AssetKey([name, step.name]), Build(project, name)
-    blocking = {check.name: check.level(build) == "block" for check in step.active_checks(build)}
+    build = Build(project, name)
     spec = dg.AssetSpec(
-        key,
+        [name, step.name],
         deps=[dg.AssetKey([name, step.upstream.name])] if step.upstream else [],
         description=step.description,
         group_name=group_name(name),
         kinds={"parquet"},
     )
-    checks = [
-        dg.AssetCheckSpec(check.name, asset=key, description=check.description, blocking=blocking[check.name])
-        for check in step.active_checks(build)
+    checks = {check: check.level(build) == "block" for check in step.active_checks(build)}
+    return _define(spec, checks, build, step.run, listener)
+
+
+def op_name(key: Sequence[str]) -> str:
+    return "__".join(map(group_name, key))
+
+
+def _define(
+    spec: dg.AssetSpec,
+    checks: dict[Check, bool],
+    known: Build,
+    work: Callable[[Build], Outcome],
+    listener: Listener | None,
+) -> dg.AssetsDefinition:
+    """`checks` says of each whether it blocks."""
+    blocking = {check.name: blocks for check, blocks in checks.items()}
+    check_specs = [
+        dg.AssetCheckSpec(c.name, asset=spec.key, description=c.description, blocking=checks[c]) for c in checks
     ]
 
-    @dg.multi_asset(name=f"{group_name(name)}__{step.name}", specs=[spec], check_specs=checks)
+    @dg.multi_asset(name=op_name(spec.key.path), specs=[spec], check_specs=check_specs)
     def materialize(context: dg.AssetExecutionContext) -> Iterator[Any]:
         def say(message: str) -> None:
             context.log.info(message)
             if listener:
-                listener(name, message)
+                listener(known.name, message)
 
         try:
-            outcome = step.run(Build(project, name, say))
+            outcome = work(Build(known.project, known.name, say))
         except PipelineError as error:
             cause = {"bad_config": isinstance(error, ConfigError)}
             raise dg.Failure(printable(str(error)), metadata=cause, allow_retries=False) from None
         if outcome.version is not None:
             context.log.info(_headline(outcome))
             version = dg.DataVersion(outcome.version)
-            yield dg.MaterializeResult(asset_key=key, metadata=_metadata(outcome), data_version=version)
+            yield dg.MaterializeResult(asset_key=spec.key, metadata=_metadata(outcome), data_version=version)
         for check, (passed, message) in outcome.verdicts.items():
             if not passed:  # Dagster logs a check's description at DEBUG only.
                 (context.log.error if blocking[check] else context.log.warning)(printable(f"{check}: {message}"))
@@ -72,6 +102,8 @@ def _asset(project: Project, name: str, step: Step, listener: Listener | None) -
             yield dg.AssetCheckResult(
                 passed=passed, check_name=check, severity=severity, metadata={"message": dg.MetadataValue.text(message)}
             )
+        if outcome.version is None:  # Dagster would otherwise record a materialization by itself.
+            raise dg.Failure("A check failed, and nothing was written.", allow_retries=False)
 
     return materialize
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from pipeline.assets.dataset import Listener, dataset_assets, group_name
+from pipeline.assets.dataset import Listener, dataset_assets, op_name
 from pipeline.build.stamps import Facts
 from pipeline.config.load import Project
 
@@ -30,7 +30,7 @@ class Report:
 
     @property
     def succeeded(self) -> bool:
-        return "manifest" in self.facts
+        return "manifest" in self.facts and not self.error and all(c.passed or not c.blocking for c in self.checks)
 
 
 def materialize(project: Project, names: Sequence[str], listener: Listener) -> list[Report]:
@@ -40,17 +40,22 @@ def materialize(project: Project, names: Sequence[str], listener: Listener) -> l
     with dg.DagsterInstance.ephemeral(settings={"telemetry": {"enabled": False}}) as instance:
         result = dg.materialize(assets, run_config=quiet, instance=instance, raise_on_error=False)
     reports = {name: Report(name) for name in names}
+    keys = {op_name(asset.key.path): asset.key for asset in assets}
+
+    def report_of(key: dg.AssetKey) -> Report:
+        return reports[key.path[0] if key.path[0] in reports else project.config.runs[key.path[1]].dataset]
+
     for event in result.get_asset_materialization_events():
         made = event.step_materialization_data.materialization
-        name, step = made.asset_key.path
-        reports[name].facts[step] = {key: entry.value for key, entry in made.metadata.items()}
+        report = report_of(made.asset_key)
+        step = made.asset_key.to_user_string().removeprefix(f"{report.name}/")
+        report.facts[step] = {key: entry.value for key, entry in made.metadata.items()}
     for check in result.get_asset_check_evaluations():
         blocking, message = check.severity == dg.AssetCheckSeverity.ERROR, str(check.metadata["message"].value)
-        reports[check.asset_key.path[0]].checks.append(CheckReport(check.check_name, check.passed, blocking, message))
-    by_group = {group_name(name): report for name, report in reports.items()}
+        report_of(check.asset_key).checks.append(CheckReport(check.check_name, check.passed, blocking, message))
     for event in result.get_step_failure_events():
-        report, failure = by_group[str(event.step_key).rpartition("__")[0]], event.step_failure_data
-        if failure.user_failure_data:
+        report, failure = report_of(keys[str(event.step_key)]), event.step_failure_data
+        if failure.user_failure_data and "bad_config" in failure.user_failure_data.metadata:
             report.error = failure.user_failure_data.description
             report.bad_config = bool(failure.user_failure_data.metadata["bad_config"].value)
         elif failure.error and failure.error.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt"):

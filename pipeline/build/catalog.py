@@ -32,7 +32,7 @@ def _recipe_identity(build: Build) -> str:
     return digest(build.config.recipe, recipe.kind.revision, recipe.code, options)
 
 
-def _sources(build: Build) -> dict[str, Source]:
+def sources_of(build: Build) -> dict[str, Source]:
     config, base = build.config, build.project.path.parent
     if config.patterns == [DEMO]:
         return {"": Source([str(demo_source(config.recipe, config.options, build.folder.work))], base)}
@@ -50,9 +50,9 @@ def _calling_the_recipe(build: Build) -> Iterator[None]:
         raise BuildError(f"The recipe {build.config.recipe} failed: {reason_for(error, build.found.files)}") from error
 
 
-def survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], list[str]]:
+def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], list[str]]:
     """A row for each unit, whose key is so far that of its content. Also the patterns that match nothing."""
-    sources = _sources(build)
+    sources = sources_of(build)
     with _calling_the_recipe(build):
         units = [(split, unit) for split, source in sources.items() for unit in recipe.units(source)]
         data = [json.dumps(unit.data) for _, unit in units]
@@ -85,8 +85,8 @@ def _row(split: str, unit: Unit) -> Row:
 
 
 def _compute(build: Build) -> Output:
-    recipe = build.found.kind(build.config.options)
-    rows, missing = survey(build, recipe)
+    recipe = build.found.kind(build.config.options, build.serving and build.serving.schema, bool(build.serving))
+    rows, missing = _survey(build, recipe)
     answers = probe_all(build, recipe, [row for row in rows if "error" not in row])
     for row in rows:
         row.update(answers.get(row["key"], {}))
@@ -100,7 +100,7 @@ def _compute(build: Build) -> Output:
     if probes := {row["unit"]: json.loads(row["probe"]) for row in rows if "probe" in row}:
         frozen = frozen_state(build)
         with _calling_the_recipe(build):
-            schema = json.loads(json.dumps(recipe.merge(probes)))
+            schema = recipe.schema if build.serving else json.loads(json.dumps(recipe.merge(probes)))
             recipe = build.found.kind(build.config.options, schema)
             if frozen:
                 before = _columns(recipe)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pipeline.loading.samples import Samples
 from pipeline.loading.steps import Fitted
 from pipeline.store.dataset import DatasetFolder
-from pipeline.store.fields import Field, Lookup, Scale, text_vocabularies
+from pipeline.store.fields import PAD_VALUE, Field, Lookup, Scale, text_vocabularies
 from pipeline.store.records import DICTIONARIES, read_records
 from pipeline.store.runs import Whole, offsets
 from pipeline.store.tables import distinct, numbers, read_table
@@ -153,5 +153,5 @@ def take_census(
         values, counts = pa.concat_tables(parts).group_by("value").aggregate([("count", "sum")]).columns
         values = texts[name].values.take(values) if name in texts else values
         census.counts[name] = Counter(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
-        census.counts[name].pop(None, None)
+        census.counts[name].pop(None if name in texts else PAD_VALUE, None)
     return census

@@ -29,6 +29,8 @@ class Build:
     name: str
     say: Callable[[str], None] = lambda message: None
     """Receives progress, for whoever is watching."""
+    serving: Version | None = None
+    """The version whose schema and fitted state apply, where this build prepares new input for it."""
 
     @cached_property
     def config(self) -> DatasetConfig:
@@ -48,7 +50,7 @@ class Build:
     @property
     def recipe(self) -> Recipe[Any]:
         """With the schema that `catalog` last found."""
-        return self.found.kind(self.config.options, self.facts("catalog").get("_schema"))
+        return self.found.kind(self.config.options, self.facts("catalog").get("_schema"), self.serving is not None)
 
     @property
     def fields(self) -> dict[str, Field]:

@@ -21,6 +21,7 @@ def unfitted(build: Build) -> Version:
         version="",
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         recipe=build.config.recipe,
+        code=build.found.revision,
         options=build.config.options.model_dump(mode="json"),
         schema=catalog.get("_schema"),
         metadata=build.metadata.names,

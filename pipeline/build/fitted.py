@@ -32,6 +32,8 @@ _SCHEMA = pa.schema(
 
 
 def _vocabulary(step: Lookup, counts: Counter[Any]) -> list[Any]:
+    if step.closed:
+        return [*step.reserved, *step.always]
     values = sorted({*counts, *step.always})
     if step.classes:
         with suppress(ValueError):  # Where all are numbers, 10 comes after 9.

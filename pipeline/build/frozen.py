@@ -55,6 +55,8 @@ def freeze(version: Version, path: Path, overwrite: bool) -> None:
 
 def frozen_state(build: Build) -> State | None:
     """What `fitted_from` names, if it is set."""
+    if build.serving:
+        return State.of(build.serving)
     if (written := build.config.fitted_from) is None:
         return None
     path = build.project.path.parent / written

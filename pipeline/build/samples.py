@@ -22,6 +22,7 @@ from pipeline.store.records import take
 from pipeline.store.tables import codes_in, distinct, numbers, or_zero
 from pipeline.store.version import SPLITS, SplitInfo
 
+_IN_WORDS = {"train": "training", "val": "validation", "test": "test"}
 _CARRIED = ("unit", "sample_reason", "chunk", "position")
 _NUMBERS = ("samples", *COUNTS, "chunk", "first_row", "rows")
 
@@ -138,7 +139,10 @@ def splits_not_empty(build: Build) -> Verdict:
     empty = [name for name, size in sizes.items() if not size]
     if not empty:
         return Verdict(True, ", ".join(f"{name} has {count(size, 'sample')}" for name, size in sizes.items()) + ".")
-    opening, groups = f"No valid samples in {' or '.join(empty)}.", build.facts("splits")["groups"]
+    opening, groups = (
+        " ".join(f"No valid {_IN_WORDS[name]} samples." for name in empty),
+        build.facts("splits")["groups"],
+    )
     if set(empty) <= build.config.shares.keys() and 0 < groups < len(sizes):
         return Verdict(
             False,

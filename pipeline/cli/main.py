@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from pipeline.errors import ConfigError, PipelineError, printable
+from pipeline.cli.references import open_version
+from pipeline.errors import ConfigError, PipelineError, count, in_bytes, printable
 
 
 class _Commands(click.Group):
@@ -66,12 +67,61 @@ def freeze(dataset: str, file: Path, force: bool) -> None:
     With `fitted_from: FILE` in the config, later versions keep these ids.
     """
     from pipeline.build import frozen
-    from pipeline.build.context import Build
-    from pipeline.config.load import load_project
 
-    project, (name, _, wanted) = load_project(), dataset.partition("@")
-    project.dataset(name)
-    version = Build(project, name).folder.open(wanted or "latest")
+    build, version = open_version(dataset)
     frozen.freeze(version, file, force)
-    setting = os.path.relpath(file, project.path.parent)
-    click.echo(f"Wrote the fitted state of {name}@{version.version}. To keep it, set `fitted_from: {setting}`.")
+    setting = os.path.relpath(file, build.project.path.parent)
+    click.echo(f"Wrote the fitted state of {build.name}@{version.version}. To keep it, set `fitted_from: {setting}`.")
+
+
+@main.command()
+@click.argument("source", required=False)
+def init(source: str | None) -> None:
+    """Write a pipeline.yaml and a workspace.yaml here, for SOURCE.
+
+    SOURCE is a folder or a file of data, or your scripts' train.yaml. Without it, the demo. Overwrites nothing.
+    """
+    from pipeline.cli.starter import starter_files
+
+    if os.path.lexists("pipeline.yaml"):
+        raise ConfigError("There is a pipeline.yaml here already. Add the dataset to it, or start in another folder.")
+    files = starter_files(source, Path.cwd())
+    for name, text in files.items():
+        if not os.path.lexists(name):
+            Path(name).write_text(text, encoding="utf-8")
+    click.echo(printable(f"Wrote pipeline.yaml:\n\n{files['pipeline.yaml']}\nNext: pipeline build"))
+
+
+@main.command()
+@click.option("--spec", type=click.Path(path_type=Path), help="Check this training spec instead.")
+def validate(spec: Path | None) -> None:
+    """Check the config, its sources and its runs, and build nothing.
+
+    Reports every problem at once, and exits 2 on any. Uses no network.
+    """
+    from pipeline.config.problems import report
+
+    if spec:
+        from pipeline.config.specs import violations
+
+        path, problems = spec, violations(spec)
+    else:
+        from pipeline.cli.validation import project_problems
+        from pipeline.config.load import load_project
+
+        path, problems = (project := load_project()).path, project_problems(project)
+    if problems:
+        raise ConfigError(report(path, problems))
+    click.echo(printable(f"{path} is valid."))
+
+
+@main.command()
+@click.argument("dataset", metavar="DATASET[@VERSION]")
+@click.option("--to", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder to write.")
+def export(dataset: str, to: Path) -> None:
+    """Write each split as flat Parquet: a row per sample, with final values."""
+    from pipeline.build import export as exporting
+
+    build, version = open_version(dataset)
+    for name, path in exporting.export(build.folder, version, to, lambda line: click.echo(line, err=True)).items():
+        click.echo(printable(f"{path}: {count(version.splits[name].samples, 'row')}, {in_bytes(path.stat().st_size)}"))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pipeline.assets.run import Report
 from pipeline.config.load import Project
-from pipeline.errors import count, listing, printable
+from pipeline.errors import count, in_bytes, listing, printable
 
 _LABEL = 13
 _MOST_REASONS = 8
@@ -19,7 +19,7 @@ def summary(report: Report, project: Project) -> str:
 
 
 def _headline(report: Report, project: Project) -> str:
-    if not report.succeeded:
+    if "manifest" not in report.facts:
         return f"{report.name}: {'FAILED' if report.error else 'BLOCKED'}; nothing was published"
     facts, place = report.facts["manifest"], _short(project.config.store / report.name)
     if not facts["published"]:
@@ -35,7 +35,7 @@ def _short(path: os.PathLike[str] | str) -> str:
 def _contents(report: Report) -> Iterator[tuple[str, str]]:
     yield from report.facts.get("catalog", {}).get("inferred", {}).items()
     if shards := report.facts.get("shards"):
-        yield "units", f"{shards['encoded']:,} encoded, {shards['reused']:,} reused ({shards['bytes'] / 1e6:,.1f} MB)"
+        yield "units", f"{shards['encoded']:,} encoded, {shards['reused']:,} reused ({in_bytes(shards['bytes'])})"
     if not (ledger := report.facts.get("samples")):
         return
     for name, split in ledger["splits"].items():
@@ -56,6 +56,9 @@ def _contents(report: Report) -> Iterator[tuple[str, str]]:
         yield "classes", listing(list(map(str, classes)), 12, report.facts["fitted"]["vocabularies"][name])
     if missing := report.facts.get("fitted", {}).get("missing"):
         yield "missing", listing([f"{name} {number:,}" for name, number in missing.items()], 8)
+    for step, facts in report.facts.items():
+        if step.startswith("runs/") and facts["published"]:
+            yield "run", _short(facts["path"])
     if ledger["failed"] or ledger["excluded"]:
         yield "ledger", _short(ledger["path"])
 

@@ -16,25 +16,19 @@ from pydantic import (
 )
 
 from pipeline.config.filters import Filter, check_filter, parse_filter
+from pipeline.config.script import with_script_settings
+from pipeline.config.sections import EMPTY, LoaderConfig, Section
 from pipeline.errors import suggest
 from pipeline.recipes.options import ConfigPath, Expanded, Names, Options
 from pipeline.recipes.protocol import metadata_schema
 from pipeline.recipes.registry import BUILT_IN, Found, find_recipe
 from pipeline.store.records import find_column
-from pipeline.store.settings import MINIMUM, LoaderSettings
 from pipeline.store.version import SPLITS
 
 DEMO = "builtin:demo"
 
 Level = Literal["block", "warn", "off"]
 Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class Section(Options):
-    @model_validator(mode="before")
-    @classmethod
-    def _may_be_empty(cls, value: Any) -> Any:
-        return {} if value is None else value
 
 
 _METHODS = {
@@ -109,15 +103,6 @@ class ChecksConfig(Section):
     max_drift: Share = 0.2
 
 
-class LoaderConfig(Section):
-    batch_size: int = Field(LoaderSettings.batch_size, ge=MINIMUM["batch_size"])
-    num_workers: int = Field(LoaderSettings.num_workers, ge=MINIMUM["num_workers"])
-    pin_memory: bool = LoaderSettings.pin_memory
-    persistent_workers: bool = LoaderSettings.persistent_workers
-    prefetch_factor: int | None = Field(LoaderSettings.prefetch_factor, ge=MINIMUM["prefetch_factor"])
-    shuffle_buffer: int | None = Field(LoaderSettings.shuffle_buffer, ge=MINIMUM["shuffle_buffer"])
-
-
 def _patterns(value: Any) -> Any:
     if not isinstance(value, str | list):
         raise ValueError(f"should be a file, a folder or a glob, a list of them, or {DEMO}")
@@ -157,6 +142,12 @@ class DatasetConfig(Section):
         """Of the records that the source leaves to be placed: all, or those of its train."""
         shares = {name: share for name, share in self.split.shares.items() if name not in self.source}
         return {**shares, "train": 1 - sum(shares.values())} if "train" in self.source else shares
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_scripts_settings(cls, written: Any, info: ValidationInfo) -> Any:
+        is_script = isinstance(written, dict) and written.get("recipe") == "script_cache"
+        return with_script_settings(written, info) if is_script else written
 
     @field_validator("recipe")
     @classmethod
@@ -216,11 +207,21 @@ def _dataset_name(name: str) -> str:
     return name
 
 
+Name = Annotated[str, AfterValidator(_dataset_name)]
+
+
+class RunConfig(Section):
+    dataset: str
+    spec: ConfigPath
+    same_tokenizer: bool = True
+
+
 class Config(Section):
     store: ConfigPath = Field(default="store", validate_default=True)
     workers: int | None = Field(None, ge=1)
     schedule: str | None = None
-    datasets: dict[Annotated[str, AfterValidator(_dataset_name)], DatasetConfig] = Field(min_length=1)
+    datasets: dict[Name, DatasetConfig] = Field(min_length=1)
+    runs: Annotated[dict[Name, RunConfig], BeforeValidator(lambda written: written or {})] = EMPTY
 
     @field_validator("schedule")
     @classmethod
@@ -231,9 +232,22 @@ class Config(Section):
             raise ValueError('should be a cron line of five fields, such as "0 3 * * *"')
         return text
 
-    @field_validator("datasets")
+    @field_validator("runs")
     @classmethod
-    def _distinct_folders(cls, datasets: dict[str, DatasetConfig]) -> dict[str, DatasetConfig]:
+    def _on_known_datasets(cls, runs: dict[str, RunConfig], info: ValidationInfo) -> dict[str, RunConfig]:
+        datasets = info.data.get("datasets", {})
+        for name, run in runs.items() if datasets else ():
+            if run.dataset not in datasets:
+                raise ValueError(
+                    f"{name} is on {run.dataset!r}, and there is no such dataset. {suggest(run.dataset, datasets)}"
+                )
+            if "runs" in map(str.lower, datasets):
+                raise ValueError("a dataset is named runs too; rename it")
+        return runs
+
+    @field_validator("datasets", "runs")
+    @classmethod
+    def _distinct_folders(cls, datasets: dict[str, Any]) -> dict[str, Any]:
         seen: dict[str, str] = {}
         for name in datasets:
             if (other := seen.setdefault(re.sub(r"\W", "_", name.lower()), name)) != name:

@@ -3,8 +3,9 @@
 import hashlib
 import inspect
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,9 @@ def _rows(side: dict[str, torch.Tensor], size: int) -> list[dict[str, torch.Tens
 def each_leaf(change: Callable[[Any], Any], item: Any) -> Any:
     """Changes each tensor, and each list of texts."""
     if isinstance(item, Mapping):
-        return {name: each_leaf(change, value) for name, value in item.items()}
+        changed: Any = copy(item) if isinstance(item, MutableMapping) else {}  # It may be of the user's own class.
+        changed.update({name: each_leaf(change, value) for name, value in item.items()})
+        return changed
     if isinstance(item, tuple | list) and not (item and isinstance(item[0], str)):
         return _like(item, [each_leaf(change, value) for value in item])
     return change(item) if isinstance(item, torch.Tensor | list) else item

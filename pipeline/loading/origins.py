@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.errors import StoreError
 from pipeline.store.dataset import DatasetFolder
@@ -19,8 +20,15 @@ class Origins:
     version: Version
 
     def ledger(self, metadata: Sequence[str]) -> pa.Table:
-        table = self._read("sample_id", "split", "status", "reason", "samples")
-        return plain(self._with_metadata(table, metadata))
+        table = self._read("sample_id", "split", "status", "reason", "samples", "failed_samples", "sample_reason")
+        table, partly = plain(table), numbers(table["failed_samples"]) > 0
+        if partly.any():
+            table = table.set_column(
+                3,
+                "reason",
+                pc.if_else(as_arrow(partly.view(np.uint8)).cast(pa.bool_()), table["sample_reason"], table["reason"]),
+            )
+        return self._with_metadata(table.drop_columns(["failed_samples", "sample_reason"]), metadata)
 
     def of_split(self, split: str, metadata: Sequence[str]) -> pa.Table:
         """The `sample_id`, `samples` and metadata of each record in which samples start, in their order."""

@@ -25,15 +25,15 @@ class Sequences:
         self.size = len(counts)
         self._fields, self._arrays, self._buffers, self._pieces = fields, arrays, buffers, pieces
         self._bounds = np.append(offsets(counts), len(pieces))
-        self._totals = np.diff(np.append(0, np.cumsum(pieces[:, 2]))[self._bounds])
+        self.lengths = np.diff(np.append(0, np.cumsum(pieces[:, 2]))[self._bounds])
         longest = next(iter(fields.values())).shape[0]
-        if len(pieces) and (pieces[:, 2].min() < 1 or self._totals.max() > longest):
+        if len(pieces) and (pieces[:, 2].min() < 1 or self.lengths.max() > longest):
             raise StoreError("The dataset is damaged: a sequence is longer than its fields, or has an empty piece.")
 
     def read(self, start: int = 0, stop: int | None = None, longest: int = 0) -> Batch:
         stop = self.size if stop is None else min(stop, self.size)
         chunk, row, length = self._pieces[self._bounds[start] : self._bounds[stop]].T
-        totals, firsts, batch = self._totals[start:stop], offsets(length), {}
+        totals, firsts, batch = self.lengths[start:stop], offsets(length), {}
         stored = {name: array.ragged(chunk, row, length) for name, array in self._arrays.items()}
         for name, field in self._fields.items():
             step = field.step
@@ -62,11 +62,11 @@ class Sequences:
         return batch
 
     def longest(self, start: int, stop: int) -> int:
-        return int(self._totals[start:stop].max(initial=0))
+        return int(self.lengths[start:stop].max(initial=0))
 
     def are_alike(self, start: int, stop: int) -> bool:
         """Whether these samples have one length, and so can be read together and cut into batches afterwards."""
-        return bool((self._totals[start:stop] == self._totals[start]).all())
+        return bool((self.lengths[start:stop] == self.lengths[start]).all())
 
 
 def _counting(size: int) -> NDArray[np.int32]:

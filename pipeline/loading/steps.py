@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pipeline.loading.memory import Integers
-from pipeline.store.fields import UNK_ID, Affine, Field, Lookup, Scale
+from pipeline.store.fields import PAD_VALUE, UNK_ID, UNK_VALUE, Affine, Field, Lookup, Scale
 from pipeline.store.tables import numbers
 from pipeline.store.version import Ranges, Vocabularies
 
@@ -73,8 +73,8 @@ class _Ids:
     """Small values index a table, ten times faster than a search. The rare others are searched for."""
 
     def __init__(self, step: Lookup, vocabulary: list[Any]) -> None:
-        values = np.array(vocabulary[len(step.reserved) :], np.int64)
-        ids, order = np.arange(len(values)) + len(step.reserved), np.argsort(values)
+        values = np.array([PAD_VALUE, UNK_VALUE][: len(step.reserved)] + vocabulary[len(step.reserved) :], np.int64)
+        ids, order = np.arange(len(values)), np.argsort(values)
         self._values, self._ids = values[order], ids[order]
         small = (values >= 0) & (values < _TABLE)
         self._table = np.full(values[small].max(initial=0) + 2, UNK_ID, np.int64)

@@ -3,20 +3,41 @@
 import time
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from pipeline.loading.dataset import SplitDataset
+from pipeline.loading.maps import each_leaf
 from pipeline.loading.sampler import Pass, Ticket
 from pipeline.store.settings import LoaderSettings
 
 _TRIAL = 24  # Batches.
+_MOST_COPIED = 1 << 18  # Bytes.
 
 
 def as_it_is(batch: Any) -> Any:
     return batch
+
+
+class _Copied:
+    """Arrives as a tensor. torch would share it through a file descriptor, at a millisecond each."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return torch.from_numpy, (self._array,)
+
+
+def _for_the_pipe(values: Any) -> Any:
+    if type(values) is torch.Tensor:
+        with suppress(TypeError, RuntimeError):  # numpy has no such type.
+            if values.nbytes <= _MOST_COPIED and values.is_contiguous():
+                return _Copied(values.numpy())
+    return values
 
 
 class _Timed(Dataset[Any]):
@@ -25,7 +46,7 @@ class _Timed(Dataset[Any]):
 
     def __getitem__(self, ticket: Ticket) -> tuple[Any, float]:
         start = time.perf_counter()
-        return self._dataset.__getitems__(ticket), time.perf_counter() - start
+        return each_leaf(_for_the_pipe, self._dataset.__getitems__(ticket)), time.perf_counter() - start
 
 
 class _Queue:

@@ -113,13 +113,17 @@ class Recipe(ABC, Generic[OptionsT]):
     """Whether records are in order by unit and then as yielded, and not by `sample_id`."""
     cuts: ClassVar[bool] = False
     """Whether `cut_rate` applies."""
+    flat: ClassVar[bool] = False
+    """Whether a row per sample takes little more room than the store, so that runs get an export."""
     unkeyed: ClassVar[Sequence[str]] = ()
     """Options that count only through the units and the schema, such as where a file is."""
 
-    def __init__(self, options: OptionsT, schema: Any = None) -> None:
+    def __init__(self, options: OptionsT, schema: Any = None, serving: bool = False) -> None:
         self.options = options
         self.schema = schema
         """What `merge` returned. It is known from `fields` on."""
+        self.serving = serving
+        """In `prepare`, the schema is a version's, and input has no labels: targets may hold anything."""
 
     @abstractmethod
     def units(self, source: Source) -> Iterable[Unit]:
@@ -151,6 +155,10 @@ class Recipe(ABC, Generic[OptionsT]):
     def duplicates(self) -> Literal["fail", "first", "last", "impossible"]:
         """What becomes of kept records that have one `sample_id`."""
         return "fail"
+
+    def mismatch(self, model: str) -> str | None:
+        """Why the model at this path or hub id can't take these samples, if it can't."""
+        return None
 
     def describe(self) -> dict[str, str]:
         """What was inferred, for the summary."""

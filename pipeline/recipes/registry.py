@@ -19,6 +19,7 @@ BUILT_IN = {
     "beatmaps": "pipeline.recipes.beatmaps.recipe:Beatmaps",
     "table": "pipeline.recipes.table.recipe:Table",
     "captions": "pipeline.recipes.captions.recipe:Captions",
+    "script_cache": "pipeline.recipes.script_cache.recipe:ScriptCache",
     "text": "pipeline.recipes.text.recipe:Text",
 }
 
@@ -31,6 +32,10 @@ class Found(NamedTuple):
     code: str = ""
     """A digest of a user's source files."""
     files: tuple[str, ...] = ()
+
+    @property
+    def revision(self) -> str:
+        return f"{self.kind.revision} {self.code}".strip()
 
 
 def find_recipe(name: str, base: Path) -> Found:

@@ -1,7 +1,8 @@
 """Fields: how the values of a sample are cut from stored arrays, as a manifest declares it."""
 
+import dataclasses
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 PAD, UNK, MISSING = "<PAD>", "<UNK>", "<MISSING>"
 PAD_ID, UNK_ID = 0, 1
+PAD_VALUE, UNK_VALUE = -(2**63), -(2**63) + 1
+"""Stored integers that stand for those two ids."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Lookup:
     """Keeps this many ids, commonest first. Otherwise all values are kept, ascending."""
     always: tuple[Any, ...] = ()
     """Values that the vocabulary has, whatever the data."""
+    closed: bool = False
+    """Whether it has only those, in that order."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -156,17 +161,30 @@ class Field:
         return Layout(np.dtype(dtype).name, row)
 
     def to_json(self) -> dict[str, Any]:
-        kinds = {kind: name for name, kind in _STEPS.items()}
-        return {**asdict(self), "step": self.step and {"kind": kinds[type(self.step)], **asdict(self.step)}}
+        """Without defaults, so that a release which adds a setting changes no key and no version."""
+        parts = _set_in(self) | {"shape": self.shape}
+        if self.span:
+            parts["span"] = _set_in(self.span)
+        if self.step:
+            kinds = {kind: name for name, kind in _STEPS.items()}
+            parts["step"] = {"kind": kinds[type(self.step)], **_set_in(self.step)}
+        return parts
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Field":
-        step = _frozen(data["step"] or {})
-        parts = {
-            "span": data["span"] and Span(**data["span"]),
-            "step": _STEPS[step.pop("kind")](**step) if step else None,
-        }
-        return cls(**{**_frozen(data), **parts})
+        parts = _frozen(data)
+        if "span" in parts:
+            parts["span"] = Span(**parts["span"])
+        if "step" in parts:
+            step = _frozen(parts["step"])
+            parts["step"] = _STEPS[step.pop("kind")](**step)
+        return cls(**parts)
+
+
+def _set_in(value: Any) -> dict[str, Any]:
+    return {
+        each.name: given for each in dataclasses.fields(value) if (given := getattr(value, each.name)) != each.default
+    }
 
 
 def _frozen(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -42,6 +42,8 @@ class Version:
     version: str
     created: str
     recipe: str
+    code: str
+    """The recipe's revision and, for a user's, a digest of its source."""
     options: dict[str, Any]
     schema: Any
     """What the recipe learned from the source as a whole."""

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import lzma
+import os
 import posixpath
 import shutil
 import tempfile
@@ -12,7 +13,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from os.path import getsize
+from os.path import getsize, isfile
 from typing import IO, Protocol
 
 from pipeline.recipes.protocol import Failed, Unit
@@ -122,7 +123,7 @@ class _Folder:
 
     def path(self, name: str) -> str:
         file = self._files[name]
-        if not file.sha256:
+        if not file.sha256 and not (isfile(file.path) and os.access(file.path, os.R_OK)):
             raise Failed(f"can't be read: {name!r}. Check its permissions, and where it links to")
         _check_size(name, getsize(file.path))
         return file.path

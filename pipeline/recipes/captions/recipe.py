@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 
 from pipeline.decoding import decode
-from pipeline.recipes.captions.pairing import pair
+from pipeline.recipes.captions.pairing import IMAGES, pair
 from pipeline.recipes.options import ConfigPath, Options
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Record, Unit
 from pipeline.recipes.source import Source
@@ -45,6 +45,8 @@ class Captions(Recipe[CaptionOptions]):
     unkeyed = ("images",)
 
     def units(self, source: Source) -> Iterable[Unit]:
+        if self.serving:
+            return (Unit(file.name, {"image": file}, {"captions": ["any"]}) for file in source.ending(*IMAGES))
         return pair(source, self.options.images)
 
     def fields(self) -> dict[str, Field]:

@@ -58,9 +58,9 @@ class FileEncoder:
                 ~block.cells(schema["weight"]).filled, "failed", f"no weight: {schema['weight']!r} is empty"
             )
         ids, key = block.identities()
-        label = block.cells(schema["label"])
-        absent = ~label.filled if schema["label"] in self.ways else numbers(label.text.is_null())
-        verdicts.reject(absent, "excluded", f"no label: {schema['label']!r} is empty")
+        if name := schema["label"]:
+            absent = ~block.cells(name).filled if name in self.ways else numbers(block.cells(name).text.is_null())
+            verdicts.reject(absent, "excluded", f"no label: {name!r} is empty")
         for row, reason in rows.broken.items():
             verdicts.reject(np.array([row]), "excluded" if reason == _TOTALS else "failed", reason)
         kept = verdicts.are("kept")
@@ -122,8 +122,8 @@ class _Block:
     def labels(self, kept: Any) -> Any:
         name, form = self._schema["label"], self._schema["labels"]
         if form == "text":
-            return pa.table({"labels": self.category(name).filter(kept)})
-        values = self.values(name)[kept]
+            return pa.table({"labels": (self.category(name) if name else pa.repeat("", len(kept))).filter(kept)})
+        values = (self.values(name) if name else np.zeros(len(kept)))[kept]
         return (
             values.astype(np.float32)
             if form == "quantity"

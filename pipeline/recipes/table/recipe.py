@@ -12,7 +12,7 @@ from pipeline.recipes.source import Source
 from pipeline.recipes.table.encoding import FileEncoder, without_totals
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import probe_file
-from pipeline.recipes.table.schema import merge_probes
+from pipeline.recipes.table.schema import merge_probes, unlabelled
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, files_of, read_rows
 from pipeline.recipes.tabular.rows import NoColumn, Rows, Wanted
 from pipeline.store.fields import Field, Lookup, Scale
@@ -33,17 +33,22 @@ class Table(Recipe[TableOptions]):
     revision = 1
     keys = ("row",)
     keeps_order = True
+    flat = True
     unkeyed = ("named_in_split", "grouped", "duplicates")
 
     def units(self, source: Source) -> Iterable[Unit]:
         for file in files_of(source, ENDINGS):
             yield Unit(
-                file.name, {ending_of(file.name): file}, prefix="" if self.options.id else f"{file.name}:", bulk=True
+                file.name,
+                {ending_of(file.name): file},
+                prefix="" if self.options.id and not self.serving else f"{file.name}:",
+                bulk=True,
             )
 
     def _read(self, unit: Unit) -> Iterator[Rows]:
         ((ending, file),) = unit.files.items()
-        return map(without_totals, read_rows(file.path, ending, Wanted([self.options.label], self.options.sheet)))
+        wanted = self.schema["numeric"] + self.schema["categorical"] if self.serving else [self.options.label]
+        return map(without_totals, read_rows(file.path, ending, Wanted(wanted, self.options.sheet)))
 
     def probe(self, unit: Unit) -> Any:
         try:
@@ -82,7 +87,8 @@ class Table(Recipe[TableOptions]):
     def encode(self, unit: Unit) -> Iterator[Chunk]:
         if "lacks" in unit.probe:
             raise Failed(unit.probe["lacks"])
-        encoder, empty = FileEncoder(self.schema, self.options, unit.probe), True
+        schema = unlabelled(self.schema, unit.probe, self.options) if self.serving else self.schema
+        encoder, empty = FileEncoder(schema, self.options, unit.probe), True
         for chunk in threaded(
             encoder.encode, one_ahead(rows for rows in self._read(unit) if rows.size), pa.cpu_count()
         ):
@@ -97,7 +103,7 @@ class Table(Recipe[TableOptions]):
 
     @property
     def duplicates(self) -> Literal["fail", "first", "last", "impossible"]:
-        return self.options.duplicates if self.options.id else "impossible"
+        return self.options.duplicates if self.options.id and not self.serving else "impossible"
 
     def describe(self) -> dict[str, str]:
         schema = self.schema

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
-from pipeline.errors import ConfigError
+from pipeline.errors import ConfigError, suggest
+from pipeline.recipes.protocol import Failed
 from pipeline.recipes.table.cells import READINGS
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import MOST_CLASSES, Tally, combine
@@ -191,3 +192,18 @@ def _task(name: str, kind: str, values: Tally, task: str | None, is_categorical:
             f"options.task: binary needs two classes, and {name!r} has {', '.join(map(repr, classes[:3]))}."
         )
     return task, "text" if kind == "text" or fractions or _size(values) >= 2**53 else "whole"
+
+
+def unlabelled(schema: Schema, probe: Tally, options: TableOptions) -> Schema:
+    """A version's schema, for a file of new rows. That needs all the features, and nothing else."""
+    own = {key: name for name, key in match_names(list(probe["columns"])).items()}
+    for name in (*schema["numeric"], *schema["categorical"]):
+        column = schema["columns"][name]
+        if column["key"] not in own:
+            raise Failed(f"no such column: it lacks the feature {name!r}. {suggest(name, own.values())}")
+        if column["kind"] in _SETTINGS and not (
+            column["way"] or _own_way(probe, own[column["key"]], column["kind"], options)
+        ):
+            setting, choices = _SETTINGS[column["kind"]]
+            raise Failed(f"unclear cells: {name!r} can be read in two ways. Set the option {setting} to {choices}")
+    return schema | {"label": "", "weight": "", "id": ""}

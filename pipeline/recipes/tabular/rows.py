@@ -23,12 +23,14 @@ _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")  # What pandas calls 
 
 @dataclass(frozen=True)
 class Wanted:
-    """A file needs one of these columns. That also tells its header from the titles above."""
+    """A file needs one of these columns. That also tells its header from the titles above. Without any, any will do."""
 
     columns: Sequence[str]
     sheet: str | None = None
 
     def is_in(self, names: Iterable[Any]) -> bool:
+        if not self.columns:
+            return bool(filled(names))
         return not set(map(fold, self.columns)).isdisjoint(fold(str(name)) for name in names)
 
     def header(self, rows: Sequence[Sequence[Any]]) -> int | None:
@@ -39,7 +41,7 @@ class Wanted:
     def lacking(self, names: Iterable[Any]) -> "NoColumn":
         names = [text for name in names if (text := str(name).strip()[:80])]
         wanted = " or ".join(map(repr, self.columns))
-        return NoColumn(f"no such column: it has no column {wanted}. {suggest(self.columns[0], names)}")
+        return NoColumn(f"no such column: it has no column {wanted}. {suggest(''.join(self.columns[:1]), names)}")
 
 
 class NoColumn(Failed):

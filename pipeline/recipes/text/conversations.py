@@ -17,10 +17,12 @@ LAYOUTS = (("messages",), ("conversations",), ("instruction", "output"), ("promp
 OPTIONAL = ("system", "input", "history")
 
 _ROLES = {"human": "user", **dict.fromkeys(("gpt", "chatgpt", "model", "bot"), "assistant")}
+TO_COME = "\ue000"
+"""Stands for the answer to a prompt that has none yet."""
 _NO_TOOLS = "tool calls: the tokenizer has no chat template that writes them"
 
 
-def messages_of(row: dict[str, str | None]) -> Messages:
+def messages_of(row: dict[str, str | None], serving: bool) -> Messages:
     if all(value is None for value in row.values()):
         raise Failed("not a conversation: other rows of the file are, and this one has none of their columns")
     try:
@@ -35,15 +37,19 @@ def messages_of(row: dict[str, str | None]) -> Messages:
             messages = [each for asked, told in turns for each in (*_turn("user", asked), *_turn("assistant", told))]
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise Failed(f"bad messages: each needs a role and a text as its content ({error!r})") from error
-    while messages and not (
-        messages[-1]["role"] == "assistant" and (messages[-1]["content"].strip() or len(messages[-1]) > 2)
-    ):
+    if serving and messages and not _is_answer(messages[-1]):
+        messages[len(messages) - (messages[-1]["role"] == "assistant") :] = _turn("assistant", TO_COME)
+    while messages and not _is_answer(messages[-1]):
         messages.pop()
     if not messages:
         raise Excluded("no answer: no message of the role assistant says anything")
     return (
         _turn("system", row["system"] or "") if row.get("system") and messages[0]["role"] != "system" else []
     ) + messages
+
+
+def _is_answer(message: dict[str, Any]) -> bool:
+    return bool(message["role"] == "assistant" and (message["content"].strip() or "tool_calls" in message))
 
 
 def _turn(role: str, text: str) -> Messages:

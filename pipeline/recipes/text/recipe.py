@@ -5,6 +5,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any, Literal, NamedTuple
@@ -13,12 +14,13 @@ import numpy as np
 import pydantic
 from pydantic import ValidationInfo, field_validator
 
+from pipeline.errors import ConfigError
 from pipeline.recipes.options import Expanded, Options, locate
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Record, Rejected, Unit
 from pipeline.recipes.source import Source
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, files_of, open_text, read_rows
 from pipeline.recipes.tabular.rows import Rows, Wanted
-from pipeline.recipes.text.conversations import LAYOUTS, OPTIONAL, messages_of, tokenize
+from pipeline.recipes.text.conversations import LAYOUTS, OPTIONAL, TO_COME, messages_of, tokenize
 from pipeline.recipes.text.documents import cut_document
 from pipeline.recipes.text.tokenizers import Ids, Tokenizer, open_tokenizer, same_tokenizer
 from pipeline.store.fields import Field, Pack
@@ -57,6 +59,7 @@ class Text(Recipe[TextOptions]):
     metadata = _METADATA
     keeps_order = True
     cuts = True
+    flat = True
     unkeyed = ("tokenizer",)
 
     def units(self, source: Source) -> Iterable[Unit]:
@@ -75,7 +78,9 @@ class Text(Recipe[TextOptions]):
             if (column := self.options.column) and rows.get(column) is not None:
                 chats = any(map(_LIKE_MESSAGES.match, rows.text(column).drop_null()[:100].to_pylist()))
                 return {"messages" if chats else "text": column}
-            if not column and any(all(rows.get(name) is not None for name in layout) for layout in LAYOUTS):
+            if not column and any(
+                all(rows.get(name) is not None for name in layout[: 2 - self.serving]) for layout in LAYOUTS
+            ):
                 return {name: name for names in (*LAYOUTS, OPTIONAL) for name in names}
             if not column and rows.get("text") is not None:
                 return {"text": "text"}
@@ -173,8 +178,11 @@ class Text(Recipe[TextOptions]):
     def _conversation(self, name: str, row: dict[str, str | None], tokenizer: Tokenizer) -> _Encoded:
         most = self.options.seq_len
         try:
-            messages = messages_of(row)
+            messages = messages_of(row, self.serving)
             ids, learned = tokenize(messages, tokenizer)
+            if messages[-1]["content"] == TO_COME:  # A prompt ends where its answer would start.
+                ids = ids[: np.flatnonzero(~learned).max(initial=-1) + 1]
+                learned = np.ones(len(ids), bool) & (len(ids) <= most)
             if not learned[:most].any():
                 raise Excluded(f"cut before its answer: it has {len(ids):,} tokens, and seq_len is {most:,}")
         except Rejected as verdict:
@@ -192,6 +200,13 @@ class Text(Recipe[TextOptions]):
     @property
     def duplicates(self) -> Literal["impossible"]:
         return "impossible"
+
+    def mismatch(self, model: str) -> str | None:
+        own = self.options.tokenizer
+        with suppress(ConfigError):
+            if model == own or (own != "bytes" and open_tokenizer(model).identity == self.schema["identity"]):
+                return None
+        return f"the dataset's tokenizer is {own}, which is not known to be the model's"
 
     def describe(self) -> dict[str, str]:
         kind = "conversations" if self.schema["chats"] else "documents"

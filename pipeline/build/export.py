@@ -1,0 +1,97 @@
+"""A version as flat Parquet: a file for each split, and a row for each sample."""
+
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.build.progress import Progress
+from pipeline.errors import BuildError, ConfigError, in_bytes
+from pipeline.loading.origins import Origins
+from pipeline.loading.samples import Samples
+from pipeline.loading.sequences import Sequences
+from pipeline.store.atomic import replacing
+from pipeline.store.dataset import DatasetFolder
+from pipeline.store.tables import as_arrow, numbers
+from pipeline.store.version import SPLITS, Version
+from pipeline.threads import threaded
+
+_GROUP_BYTES = 16 << 20
+_MARK = b"shardwright.export"
+
+
+def exported_version(path: Path) -> str | None:
+    with suppress(OSError, pa.ArrowException, KeyError, TypeError):
+        return str(pq.read_schema(path).metadata[_MARK].decode())
+    return None
+
+
+def _sample_bytes(version: Version) -> int:
+    return sum(prod(field.shape) * np.dtype(field.dtype).itemsize for field in version.fields.values())
+
+
+def export(folder: DatasetFolder, version: Version, to: Path, say: Callable[[str], None]) -> dict[str, Path]:
+    """Replaces an earlier export there, and nothing else."""
+    paths = {name: to / f"{name}.parquet" for name in SPLITS}
+    for path in (path for path in paths.values() if path.exists() and not exported_version(path)):
+        raise ConfigError(f"{path} exists and is not an export. Choose another folder.")
+    total = sum(split.samples for split in version.splits.values())
+    size, free = (
+        total * _sample_bytes(version),
+        shutil.disk_usage(next(filter(Path.exists, (to, *to.absolute().parents)))).free,
+    )
+    say(f"exporting {total:,} samples: up to {in_bytes(size)} before compression, with {in_bytes(free)} free")
+    if size > free:
+        raise BuildError(
+            f"The export may take {in_bytes(size)}, and {to} has {in_bytes(free)} free. Nothing was written."
+        )
+    progress, written = Progress(say, "exported", "samples", total), dict[str, Path]()
+    try:
+        for name, path in paths.items():
+            if name in version.splits and version.splits[name].samples:
+                _write(Samples(folder, version, name), written.setdefault(name, path), progress)
+            else:
+                path.unlink(missing_ok=True)
+    except OSError as error:
+        raise BuildError(f"{to} can't be written to: {error}") from error
+    return written
+
+
+def _write(samples: Samples, path: Path, progress: Progress) -> None:
+    version = samples.version
+    ids, counts = Origins(samples.folder, version).of_split(samples.split, ()).combine_chunks().columns
+    ends, size = np.cumsum(numbers(counts)), max(_GROUP_BYTES // max(_sample_bytes(version), 1), 1)
+
+    def rows(start: int) -> pa.Table:
+        block = samples.block(chosen := np.arange(start, min(start + size, len(samples))))
+        lengths = (
+            block.lengths if isinstance(block, Sequences) and samples.packing and not samples.packing[0].fixed else None
+        )
+        columns = {name: _column(values, lengths) for name, values in block.read().items()}
+        return pa.table({"sample_id": ids.take(np.searchsorted(ends, chosen, side="right")), **columns})
+
+    schema = rows(len(samples) - 1).schema.with_metadata({_MARK: version.version})
+    with (
+        replacing(path) as scratch,
+        pq.ParquetWriter(scratch, schema, use_dictionary=False, write_statistics=False) as writer,
+    ):
+        for table in threaded(rows, range(0, len(samples), size), 1):
+            writer.write_table(table, len(table))
+            progress.advance(len(table))
+
+
+def _column(values: Any, lengths: Any) -> pa.Array:
+    """Sequences lose their padding, since a batch of them will be padded anew."""
+    if lengths is not None:
+        tokens = as_arrow(values[np.arange(values.shape[1]) < lengths[:, None]])
+        return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)), tokens)
+    column = pa.array(values.ravel())
+    for width in reversed(values.shape[1:]):
+        column = pa.FixedSizeListArray.from_arrays(column, width)
+    return column

@@ -1,0 +1,85 @@
+"""`runs/NAME`: a training spec, held against its dataset and then pointed at it."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+from pipeline.build.context import Build
+from pipeline.build.export import export, exported_version
+from pipeline.build.manifest import publishing
+from pipeline.build.step import Check, Outcome, Verdict
+from pipeline.config.load import Project
+from pipeline.config.models import RunConfig
+from pipeline.config.problems import report
+from pipeline.config.specs import RunSpec, value_at, violations
+from pipeline.decoding import decode
+from pipeline.store.atomic import write_text
+from pipeline.store.digests import digest
+from pipeline.store.version import Version
+
+
+def resolved_spec(project: Project, name: str) -> Path:
+    return project.config.store / "runs" / f"{name}.yaml"
+
+
+def _number(run: RunConfig, key: str) -> int | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        return int(float(value_at(run.spec, "data", key)))
+    return None
+
+
+def problems_before_building(build: Build, run: RunConfig) -> list[str]:
+    """Uses no network."""
+    problems = violations(run.spec, RunSpec)
+    asked, built = _number(run, "seq_len"), getattr(build.config.options, "seq_len", None)
+    if asked and built and asked != built:
+        problems.append(f"data.seq_len: got {asked}; should be {built}, as {build.name} has")
+    return problems
+
+
+@Check
+def spec_valid(build: Build, run: RunConfig, version: Version) -> Verdict:
+    """The spec keeps every rule, and fits the dataset's `seq_len`, its train split and its tokenizer."""
+    options = build.found.kind.Options.model_validate(version.options)
+    problems, size = problems_before_building(build, run), version.splits["train"].samples
+    if (batch := _number(run, "batch_size")) and batch > size:
+        problems.append(f"data.batch_size: got {batch}; should be at most {size}, the samples of {build.name}'s train")
+    model = value_at(run.spec, "model", "path")
+    if (
+        run.same_tokenizer
+        and isinstance(model, str)
+        and (why := build.found.kind(options, version.schema).mismatch(model))
+    ):
+        problems.append(f"model.path: got {model!r}; {why}. If that is meant, give the run `same_tokenizer: false`")
+    return Verdict(not problems, report(run.spec, problems) if problems else f"{run.spec.name} fits {version.version}.")
+
+
+def run_step(build: Build, name: str) -> Outcome:
+    """With PIPELINE_PUBLISH=0 it checks the version that was just built, and writes nothing."""
+    run, path = build.project.config.runs[name], resolved_spec(build.project, name)
+    with build.locked():
+        version = build.folder.open("latest" if publishing() else build.facts("fitted").get("_version", "latest"))
+        verdicts = {spec_valid.name: spec_valid.judge(build, run, version)}
+        if not verdicts[spec_valid.name].passed:
+            return Outcome(None, path, 0, {}, verdicts)
+        spec = yaml.safe_load(decode(run.spec.read_bytes()))
+        if publishing():
+            spec["data"] = {key: value for key, value in spec["data"].items() if key != "val"} | _data_paths(
+                build, version
+            )
+            spec["shardwright"] = {"dataset": build.name, "version": version.version}
+            write_text(path, yaml.safe_dump(spec, sort_keys=False, allow_unicode=True))
+        facts = {"dataset": build.name, "version": version.version, "published": publishing()}
+        return Outcome(digest(version.version, repr(spec)), path, version.splits["train"].samples, facts, verdicts)
+
+
+def _data_paths(build: Build, version: Version) -> dict[str, str]:
+    splits = [name for name in ("train", "val") if name in version.splits and version.splits[name].samples]
+    manifest = build.folder.manifest_path(version.version)
+    if not build.found.kind.flat:
+        return dict.fromkeys(splits, str(manifest))
+    home = build.folder.root / "exports" / version.version
+    if not all(exported_version(home / f"{name}.parquet") for name in splits):
+        export(build.folder, version, home, build.say)
+    return {name: str(home / f"{name}.parquet") for name in splits}

@@ -1,0 +1,145 @@
+"""`pipeline init`: recognises a source, and writes a config for it."""
+
+import json
+import os
+import re
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pipeline.config.models import DEMO
+from pipeline.errors import ConfigError
+from pipeline.recipes.beatmaps.chart import MANIA, Chart
+from pipeline.recipes.beatmaps.sets import find_sets, is_chart, open_set
+from pipeline.recipes.captions.pairing import IMAGES
+from pipeline.recipes.protocol import Failed
+from pipeline.recipes.source import File, Source
+from pipeline.recipes.tabular.formats import ENDINGS, files_of, read_rows
+from pipeline.recipes.tabular.rows import Wanted
+from pipeline.recipes.text.conversations import LAYOUTS
+from pipeline.store.records import find_column
+
+_SPLITS = {"train": "train(ing)?", "val": "val|valid|validation|dev", "test": "test(ing)?"}
+_LABELS = ("label", "labels", "target", "class", "y")
+_OPENING = "# `pipeline build` builds this, and `pipeline ui` shows it."
+_SETS_READ = 200
+
+Lines = list[tuple[str, Any, str]]
+"""Keys of the dataset, each with its value and a comment."""
+
+
+def starter_files(source: str | None, home: Path) -> dict[str, str]:
+    """By name."""
+    path = Path(os.path.abspath(os.path.expanduser(source))) if source and source != DEMO else None
+    if path is None:
+        name, lines = "demo", [("recipe", "beatmaps", ""), ("source", DEMO, "or your own, such as ~/osu/Songs")]
+    else:
+        name = re.sub(r"[^a-z0-9]+", "_", path.name.partition(".")[0].lower()).strip("_")[:60] or "data"
+        lines = _recognise(path, home)
+    body = "".join(f"    {key}: {_yaml(value)}{comment and f'   # {comment}'}\n" for key, value, comment in lines)
+    return {
+        "pipeline.yaml": f"{_OPENING}\nstore: store\ndatasets:\n  {name}:\n{body}",
+        "workspace.yaml": "load_from:\n  - python_module: pipeline.definitions\n",
+    }
+
+
+def _yaml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_yaml(each)}" for key, each in value.items()) + "}"
+    text = str(value)
+    is_plain = re.fullmatch(r"[\w./][\w./-]*(:\w+)?", text) and text.lower() != "null"
+    return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def _shown(path: Path, home: Path) -> str:
+    return os.path.relpath(path, home) if path.is_relative_to(home) else str(path)
+
+
+def _recognise(path: Path, home: Path) -> Lines:
+    if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
+        warning = "your scripts carried on past failures; `block` stops a build when over 5% fail"
+        return [
+            ("recipe", "script_cache", ""),
+            ("source", _shown(path, home), "gives the splits and loader settings"),
+            ("checks", {"failure_count": "warn"}, warning),
+        ]
+    source = Source([str(path)], home, home / "store")
+    if source.missing:
+        raise ConfigError(f"Nothing is at {path}.")
+    recipe, options, comment = _kind(source)
+    lines: Lines = [("recipe", recipe, "")]
+    if splits := _ready_made(path):
+        lines.append(("source", {name: _shown(each, home) for name, each in splits.items()}, "already split"))
+    else:
+        lines.append(("source", _shown(path, home), ""))
+    lines.append(("options", options, comment))
+    return lines if "val" in splits else [*lines, ("split", {"val": 0.1}, "related records always share a split")]
+
+
+def _ready_made(path: Path) -> dict[str, Path]:
+    """Only where they are all the data there is, and no listing beside them is needed."""
+    entries = (
+        [each for each in path.iterdir() if each.is_dir() or each.name.lower().endswith((*ENDINGS, ".txt"))]
+        if path.is_dir()
+        else []
+    )
+    entries = [each for each in entries if not each.name.lower().startswith((".", "readme", "__"))]
+    found = {
+        split: each
+        for each in entries
+        for split, pattern in _SPLITS.items()
+        if re.fullmatch(rf"(.*[-_.])?({pattern})(\.\w+)*", each.name.lower())
+    }
+    return (
+        {split: found[split] for split in _SPLITS if split in found}
+        if "train" in found and 1 < len(found) == len(entries)
+        else {}
+    )
+
+
+def _kind(source: Source) -> tuple[str, dict[str, Any], str]:
+    if source.ending(".osu", ".osz"):
+        counts = _key_counts(source)
+        others = ", ".join(f"{number} are {keys}K" for keys, number in counts.most_common(4))
+        return (
+            "beatmaps",
+            {"keys": max(counts, key=counts.__getitem__, default=7)},
+            f"of the charts read, {others or 'none is mania'}",
+        )
+    if source.ending(*IMAGES) and 2 * len(source.ending(*IMAGES)) >= len(source.ending(*ENDINGS, ".txt", ".md")):
+        return "captions", {"size": 299}, "pixels on each side"
+    texts = [file for file in source.ending(".txt", ".md") if not Path(file.name).name.lower().startswith("readme")]
+    tables = [file for file in files_of(source, ENDINGS) if file not in texts]
+    columns = _columns(tables[0]) if len(tables) >= max(len(texts), 1) else []
+    if (texts and not columns) or any(
+        all(find_column(name, columns) for name in layout) for layout in (("text",), *LAYOUTS)
+    ):
+        return (
+            "text",
+            {"tokenizer": "bytes", "seq_len": 2048},
+            "or your model's tokenizer, such as openai-community/gpt2",
+        )
+    if not columns:
+        raise ConfigError(f"{source.root} holds no charts, tables, images or text that a built-in recipe reads.")
+    label = next((found for name in _LABELS if (found := find_column(name, columns))), columns[-1])
+    identity = {"id": found} if (found := find_column("id", columns)) and found != label else {}
+    return "table", {"label": label, **identity}, "check this: it is the column to predict"
+
+
+def _columns(file: File) -> list[str]:
+    try:
+        return list(next(read_rows(file.path, file.name, Wanted(()))).columns)
+    except (Failed, OSError) as error:
+        raise ConfigError(f"{file.path}: {error}") from error
+
+
+def _key_counts(source: Source) -> Counter[int]:
+    counts, units = Counter[int](), list(find_sets(source))
+    for unit in units[:: max(len(units) // _SETS_READ, 1)]:
+        with suppress(Failed, OSError), open_set(unit) as contents:
+            for name in filter(is_chart, contents.names):
+                with suppress(Failed):
+                    if (chart := Chart(contents.read(name))).number("Mode", 0) == MANIA:
+                        counts[min(max(round(chart.number("CircleSize", 5)), 1), 18)] += 1
+    return counts

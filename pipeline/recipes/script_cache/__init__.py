@@ -1,0 +1,1 @@
+"""A cache of beatmap samples that the user's own scripts wrote."""

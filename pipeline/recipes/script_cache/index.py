@@ -1,0 +1,82 @@
+"""The cache's index, as units, and its vocabulary."""
+
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pipeline.decoding import decode
+from pipeline.errors import ConfigError
+from pipeline.recipes.protocol import Failed, Unit
+from pipeline.recipes.source import File
+from pipeline.recipes.tabular.formats import read_rows
+from pipeline.recipes.tabular.rows import Wanted
+
+PATHS = ("osu_path", "audio_path")
+
+_REQUIRED = ("sample_id", "shard_path", "valid")
+
+
+def _rows(index: Path) -> Iterator[dict[str, str]]:
+    names = (*_REQUIRED, "error", *PATHS)
+    try:
+        for rows in read_rows(str(index), index.name, Wanted(["sample_id"])):
+            for name in (name for name in _REQUIRED if rows.get(name) is None):
+                raise Wanted([name]).lacking(rows.columns)
+            for at, cells in enumerate(zip(*(rows.text(name).to_pylist() for name in names), strict=True)):
+                row = {name: (cell or "").strip() for name, cell in zip(names, cells, strict=True)}
+                yield row | (
+                    {}
+                    if row["sample_id"]
+                    else {
+                        "sample_id": f"{index.name}:{rows.first + at}",
+                        "valid": "",
+                        "error": rows.broken.get(at, "it has no sample_id"),
+                    }
+                )
+    except (OSError, Failed) as error:
+        raise ConfigError(
+            f"source: cache.cache_index_path: {index}: {getattr(error, 'strerror', None) or error}"
+        ) from error
+
+
+def index_units(index: Path, root: Path) -> Iterator[Unit]:
+    """One for each shard, with its rows as data, and one for the rows that need no shard."""
+    by_shard, rejected, seen = defaultdict(list), [], Counter[str]()
+    for row in _rows(index):
+        name, path = row["sample_id"], Path(os.path.normpath(root / row["shard_path"].replace("\\", "/")))
+        entry = {"id": name, **{column: row[column].replace("\\", "/") for column in PATHS}}
+        seen[name] += 1
+        if seen[name] > 1:
+            rejected.append(
+                entry | {"id": f"{name}#{seen[name]}", "excluded": "repeated id: the first row for it wins"}
+            )
+        elif row["valid"].lower() != "true":
+            rejected.append(entry | {"failed": f"invalid in the index: {row['error'] or 'no error is given'}"})
+        elif path == root or not (path.is_relative_to(root) or path.is_relative_to(index.parent)):
+            rejected.append(entry | {"failed": f"bad shard_path: {row['shard_path']!r} is no file of the project"})
+        else:
+            by_shard[path].append(entry)
+    for path, entries in by_shard.items():
+        name = os.path.relpath(path, root)
+        yield Unit(name, {"shard": File(name, str(path))}, entries, ids=[entry["id"] for entry in entries])
+    if rejected:
+        yield Unit(index.name, {}, rejected)
+
+
+def read_vocabulary(path: Path | None) -> dict[str, Any]:
+    if path is None or not path.exists():
+        return {"values": None, "fail_on_unknown": False}
+    try:
+        content = json.loads(decode(path.read_bytes()))
+        values = [int(value) for value in content["delta_tick_values"]]
+        tokens = content.get("token_to_id") or {}
+        if len(set(values)) < len(values) or any(
+            tokens.get(str(value), at) != at for at, value in enumerate(values, 2)
+        ):
+            raise ValueError("delta_tick_values should be distinct, and agree with token_to_id from id 2 on")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ConfigError(f"source: vocab.path: {path} can't be used ({type(error).__name__}: {error}).") from error
+    return {"values": values, "fail_on_unknown": str(content.get("fail_on_unknown")).lower() == "true"}

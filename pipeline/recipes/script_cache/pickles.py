@@ -1,0 +1,90 @@
+"""Reads `.pt` and `.npz` shards. Both are pickles, so only arrays and plain values may be built."""
+
+import pickle
+import zipfile
+from collections import OrderedDict
+from typing import IO, Any
+
+import numpy as np
+
+from pipeline.recipes.protocol import Failed
+
+_STORAGES = {
+    "Float": "f4",
+    "Double": "f8",
+    "Half": "f2",
+    "Long": "i8",
+    "Int": "i4",
+    "Short": "i2",
+    "Byte": "u1",
+    "Bool": "?",
+}
+
+
+def _tensor(storage: Any, offset: int, shape: Any, strides: Any, *rest: Any) -> Any:
+    """numpy checks that the view stays within its buffer."""
+    size = storage.itemsize
+    return np.ndarray(shape, storage.dtype, storage, offset * size, [stride * size for stride in strides])
+
+
+def _from_buffer(data: Any, dtype: Any, shape: Any, order: Any, *axes: Any) -> Any:
+    if axes and axes[0] is not None:
+        return np.frombuffer(data, dtype).reshape(shape).transpose(axes[0])
+    return np.frombuffer(data, dtype).reshape(shape, order=order)
+
+
+# Stand-ins, wherever the real thing could be made to do more than hold values.
+_ALLOWED: dict[str, Any] = {
+    "numpy.ndarray": None,
+    "numpy.dtype": np.dtype,
+    "numpy.core.multiarray._reconstruct": lambda *ignored: np.empty(0, "b"),
+    "numpy.core.multiarray.scalar": lambda dtype, data: np.frombuffer(data, dtype)[0] if data else "",
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "_codecs.encode": lambda text, encoding: text.encode("latin-1"),
+    "collections.OrderedDict": OrderedDict,
+    "torch._utils._rebuild_tensor_v2": _tensor,
+    **{f"torch.{name}Storage": dtype for name, dtype in _STORAGES.items()},
+    **{f"{home}.{kind.__name__}": kind for home in ("builtins", "__builtin__") for kind in (set, frozenset, complex)},
+    **{f"{home}.bytes": lambda: b"" for home in ("builtins", "__builtin__")},
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, stream: IO[bytes], archive: zipfile.ZipFile, folder: str) -> None:
+        super().__init__(stream)
+        self._archive, self._folder, self._storages = archive, folder, dict[str, Any]()
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (key := f"{module}.{name}".replace("numpy._core", "numpy.core")) not in _ALLOWED:
+            raise Failed(f"unsafe shard: it asks for {module}.{name}, and only arrays and plain values are loaded")
+        return _ALLOWED[key]
+
+    def persistent_load(self, reference: Any) -> Any:
+        _, dtype, key, *_ = reference
+        if key not in self._storages:
+            self._storages[key] = np.frombuffer(self._archive.read(f"{self._folder}data/{key}"), dtype)
+        return self._storages[key]
+
+
+def read_records(path: str) -> list[Any]:
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                name = next((each for each in archive.namelist() if each.endswith(("/data.pkl", "records.npy"))), "")
+                if not name:
+                    raise Failed("corrupt shard: it holds no records")
+                with archive.open(name) as stream:
+                    if name.endswith(".npy"):
+                        old = np.lib.format.read_magic(stream) == (1, 0)
+                        (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
+                    content = _Unpickler(stream, archive, name.removesuffix("data.pkl")).load()
+            if isinstance(content, np.ndarray):
+                items = content.ravel().tolist()
+                return items[0] if len(items) == 1 and isinstance(items[0], list) else list(items)
+            if content.get("schema_version", 1) != 1:
+                raise Failed(f"unknown shard: its schema_version is {content['schema_version']!r}, expected 1")
+            return list(content["records"])
+        except (Failed, MemoryError):
+            raise
+        except Exception as error:  # A damaged pickle can raise nearly anything.
+            raise Failed(f"corrupt shard: {type(error).__name__}: {error}") from error

@@ -1,0 +1,122 @@
+"""`prepare`: new input as a version's `x`. It is a small build, with that version's schema and fitted state."""
+
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.build import cache_index, catalog, fitted, samples, shards, splits
+from pipeline.build.context import Build
+from pipeline.build.draft import draft
+from pipeline.config.load import project_of
+from pipeline.errors import BuildError, ConfigError, count, listing
+from pipeline.loading.chain import Chain
+from pipeline.loading.dataset import Tensors
+from pipeline.loading.loader import Loader
+from pipeline.loading.manifest import Manifest, open_manifest
+from pipeline.loading.samples import Samples
+from pipeline.loading.stages import Split
+
+_NEEDED = ("source_present", "schema_consistent")
+_CHECKS = (
+    "no_leakage",
+    "split_balance",
+    "failure_count",
+    "splits_not_empty",
+    "cut_rate",
+    "unknown_rate",
+    "drift",
+    "stable",
+)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Iterating gives `x` batches, in order."""
+
+    sample_ids: list[str]
+    """The record of each sample."""
+    records: pa.Table
+    """The ledger of the input."""
+    _loader: Loader
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Tensors]:
+        return (x for x, _ in self._loader)
+
+
+def prepare(
+    ref: str | os.PathLike[str] | Manifest,
+    source: Any,
+    *,
+    options: Mapping[str, Any] | None = None,
+    skip_failed: bool = False,
+    **settings: Any,
+) -> Prepared:
+    """`source` is as in the config, or rows: dicts, a DataFrame or an Arrow table. Keywords are the loader's.
+
+    A broken record raises unless `skip_failed`, since leaving it out would shift every later answer.
+    """
+    manifest = ref if isinstance(ref, Manifest) else open_manifest(ref)
+    version = manifest.stored
+    if version.recipe == "script_cache":
+        raise ConfigError("A script's cache holds no preprocessing to repeat. Rebuild it with the beatmaps recipe.")
+    settings = {"batch_size": manifest.folder.loader_settings().batch_size, "world_size": 1, **settings}
+    home = Path(os.path.abspath(os.environ.get("PIPELINE_CONFIG") or "pipeline.yaml"))  # Users' recipes lie beside it.
+    with tempfile.TemporaryDirectory() as scratch:
+        dataset = {"recipe": version.recipe, "source": _patterns(source, Path(scratch)), "split": {"val": 0}}
+        dataset |= {"options": {**version.options, **(options or {})}, "checks": dict.fromkeys(_CHECKS, "off")}
+        build = Build(
+            project_of({"store": f"{scratch}/store", "datasets": {"input": dataset}}, home), "input", serving=version
+        )
+        if build.found.revision != version.code:
+            warnings.warn(f"The recipe {version.recipe} has changed since it built {manifest}.", stacklevel=2)
+        for module in (catalog, shards, cache_index, splits, samples):
+            for name, verdict in module.STEP.run(build).verdicts.items():
+                if name in _NEEDED and not verdict.passed:
+                    raise BuildError(verdict.message)
+        _account(build, skip_failed)
+        fitted.STEP.run(build)
+        made = Manifest(build.folder, replace(draft(build), version=version.version))
+        split = Split(Chain(Samples(made.folder, made.stored, "train")))  # Its mappings outlive the folder.
+        return Prepared(split.records(metadata=())["sample_id"].to_pylist(), made.records(), split.loader(**settings))
+
+
+def _patterns(source: Any, scratch: Path) -> list[str]:
+    items: Any = [source] if isinstance(source, str | os.PathLike | Mapping) else source
+    if isinstance(items, Sequence) and items and all(isinstance(each, str | os.PathLike) for each in items):
+        return [os.path.abspath(os.path.expanduser(each)) for each in items]
+    if isinstance(items, pa.Table):
+        pq.write_table(items, path := scratch / "rows.parquet")
+    elif hasattr(items, "to_parquet"):
+        items.to_parquet(path := scratch / "rows.parquet", index=False)
+    else:
+        (path := scratch / "rows.json").write_text(json.dumps(list(items), default=str))
+    return [str(path)]
+
+
+def _account(build: Build, skip_failed: bool) -> None:
+    facts = build.facts("samples")
+
+    def reasons(*statuses: str) -> str:
+        found = (each for status in statuses for each in facts[status] if each["of"] == "record")
+        return listing(
+            [f"{count(each['count'], 'record')}, such as {each['first']}: {each['reason']}" for each in found],
+            separator="; ",
+        )
+
+    if not facts["splits"]["train"]["samples"]:
+        raise BuildError(f"The input gives no samples. {reasons('failed', 'excluded')}")
+    if facts["failed"] and not skip_failed:
+        raise BuildError(f"Some input failed: {reasons('failed')}. Mend it, or pass skip_failed=True.")
+    if reasons("excluded"):
+        warnings.warn(f"Some input is excluded: {reasons('excluded')}", stacklevel=3)

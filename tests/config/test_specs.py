@@ -1,0 +1,119 @@
+import pandas as pd
+import pytest
+import yaml
+
+from pipeline import load_bundle
+from tests.support.workspace import Workspace
+
+SPEC = {
+    "model": {"path": "org/name"},
+    "data": {"train": "pipeline.yaml", "batch_size": 4},
+    "optimizer": {"name": "adamw", "lr": 1e-4},
+    "lora": {"rank": 8, "alpha": 16, "target_modules": ["q_proj"]},
+    "publish": {"repo": "me/model"},
+    "wandb": {"project": "unknown keys pass"},
+}
+NAN = float("nan")
+RULES = {
+    "model.path": (["source", "a-b/c.1"], ["name", "org/model.gguf", "./gone", "a/b/c", None]),
+    "data.train": (["source"], ["gone", None]),
+    "data.val": (["source", None], ["gone"]),
+    "data.batch_size": ([1, "16"], [0, 1.5, True, None]),
+    "data.seq_len": ([1, None], [0]),
+    "optimizer.name": (["adam", "AdamW", "sgd", "rmsprop", "adagrad", "lamb"], ["lion", None]),
+    "optimizer.lr": ([1, "1e-9"], [0, 1.0001, NAN, "nan"]),
+    "training.epochs": ([0.5, None], [0, NAN]),
+    "training.save_interval": ([1], [0]),
+    "training.grad_clip": ([0.01], [0, NAN]),
+    "training.lr_scheduler": (["cosine", "linear", "constant", "step", "exponential", "one_cycle", "plateau"], ["cos"]),
+    "lora.rank": ([1, 1024], [0, 1025]),
+    "lora.alpha": ([0.1], [0]),
+    "lora.dropout": ([0, 0.99], [-0.01, 1, NAN]),
+    "lora.target_modules": (["all-linear"], [[], None]),
+    "quantize.bits": ([4, 8], [3, 5, 16]),
+    "merge.method": (["ties", "dare", "slerp"], ["mean"]),
+    "publish.repo": (["a/b"], ["ab", "a/b/c", "/b"]),
+    "publish.format": (["safetensors", "gguf"], ["onnx"]),
+}
+
+
+def write_spec(space, changes):
+    spec = {section: dict(keys) for section, keys in SPEC.items()}
+    for path, value in changes.items():
+        section, key = path.split(".")
+        spec.setdefault(section, {})[key] = value
+    (space.root / "spec.yaml").write_text(yaml.safe_dump(spec))
+
+
+@pytest.fixture
+def space(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Workspace(tmp_path, recipe="text", source="builtin:demo", options={"tokenizer": "bytes", "seq_len": 64})
+
+
+def with_run(space, **settings):
+    config = {
+        "datasets": {"data": space.dataset},
+        "runs": {"my-run": {"dataset": "data", "spec": "spec.yaml", **settings}},
+    }
+    space.config.write_text(yaml.safe_dump(config))
+    return space
+
+
+@pytest.mark.parametrize("key", RULES)
+def test_each_rule_on_both_sides_of_its_boundary(space, key):
+    for values, code in zip(RULES[key], (0, 2), strict=True):
+        for value in values:
+            write_spec(space, {key: value})
+            result = space.pipeline("validate", "--spec", "spec.yaml")
+            assert (result.exit_code, f"1 error:\n  {key}: got" in result.stderr) == (code, bool(code)), value
+
+
+def test_all_violations_come_at_once(space):
+    (space.root / "spec.yaml").write_text("optimizer: {name: lion, lr: 2}\n")
+    assert space.pipeline("validate", "--spec", "spec.yaml").stderr.splitlines()[1:] == [
+        "  model.path: is required",
+        "  data.train: is required",
+        "  data.batch_size: is required",
+        "  optimizer.name: got 'lion'; should be 'adam', 'adamw', 'sgd', 'rmsprop', 'adagrad' or 'lamb'",
+        "  optimizer.lr: got '2'; should be less than or equal to 1",
+    ]
+
+
+def test_validate_checks_sources_and_runs_and_builds_nothing(space):
+    write_spec(space, {"data.train": None})
+    assert with_run(space).pipeline("validate").exit_code == 0
+    write_spec(space, {"data.seq_len": 65})
+    result = with_run(space.configure(source="nowhere")).pipeline("validate")
+    assert (result.exit_code, "source: nothing is at" in result.stderr, "should be 64" in result.stderr) == (
+        2,
+        True,
+        True,
+    )
+    assert "Did you mean 'data'" in with_run(space, dataset="dta").pipeline("validate").stderr
+    assert not (space.root / "store").exists()
+
+
+def test_a_run_is_held_against_its_data_and_then_points_at_an_export(space):
+    write_spec(space, {"data.seq_len": 128, "data.batch_size": 10**6})
+    result = with_run(space.configure()).pipeline("build")
+    assert (result.exit_code, bool(space.latest), (space.root / "store/runs").exists()) == (1, True, False)
+    for key in ("data.seq_len: got 128", "data.batch_size: got 1000000", "the dataset's tokenizer is bytes"):
+        assert key in result.stdout
+    write_spec(space, {"data.seq_len": 64, "data.train": None})
+    assert with_run(space, same_tokenizer=False).pipeline("build").exit_code == 0
+    spec = yaml.safe_load((space.root / "store/runs/my-run.yaml").read_text())
+    assert (spec["wandb"], spec["optimizer"], spec["shardwright"]["version"]) == (
+        SPEC["wandb"],
+        SPEC["optimizer"],
+        space.latest,
+    )
+    assert len(pd.read_parquet(spec["data"]["val"])) == load_bundle(space.store).val_sample_count
+    assert space.pipeline("validate", "--spec", "store/runs/my-run.yaml").exit_code == 0
+
+
+def test_a_run_on_other_data_points_at_the_manifest(space):
+    write_spec(space, {})
+    assert with_run(space.configure(recipe="captions", options={"size": 4})).pipeline("build").exit_code == 0
+    path = yaml.safe_load((space.root / "store/runs/my-run.yaml").read_text())["data"]["train"]
+    assert load_bundle(path).manifest.version == space.latest

@@ -1,0 +1,190 @@
+import json
+import os
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+
+from pipeline import load_bundle
+from pipeline.recipes.script_cache.pickles import read_records
+from tests.support.scripts import VALUES, pair, read_plainly, record, write_project, write_shard
+from tests.support.workspace import Workspace, assert_same, joined
+
+TRAIN = ["t1", "t2", "invalid", "absent", "lost", "gone", "corrupt"]
+VAL = ["v2", "v1", "spoilt"]
+
+
+def write_cache(root, **vocabulary):
+    random = np.random.default_rng(0)
+
+    def pairs(count):
+        return [pair(random) for _ in range(count)]
+
+    ready, unknown, tensors, short, textual = pairs(5)
+    ready[0].update(past_delta_id=[0, 1, 2, 5, 5], past_lane_mask_id=np.arange(5))
+    ready[1].update(delta_tick_id=4)
+    unknown[1]["delta_tick"], textual[1]["lane_mask"] = 7, None
+    tensors[0]["audio_window"] = torch.rand(2, 3, 4)[1].T
+    del short[0]["grid_stats"]
+    odd = [ready, unknown, tensors, short, "junk", textual]
+    write_shard(root / "shards/a.pt", [record("t1", pairs(9)), record("v1", [*pairs(3), *odd]), record("v1", pairs(1))])
+    write_shard(
+        root / "shards/b.npz",
+        [record("t2", pairs(7)), record("v2", pairs(6)), record("spoilt", [], valid=False, error="no audio")],
+    )
+    (root / "shards/c.pt").write_bytes((root / "shards/a.pt").read_bytes()[:999])
+    shards = {
+        "t1": "a.pt",
+        "v1": "a.pt",
+        "t2": "b.npz",
+        "v2": "b.npz",
+        "spoilt": "b.npz",
+        "lost": "a.pt",
+        "gone": "d.pt",
+        "corrupt": "c.pt",
+    }
+    index = [[name, f".\\shards\\{shard}", "TRUE", "", f"Songs\\{name}\\a.mp3"] for name, shard in shards.items()]
+    index += [["invalid", "", "False", "bad timing", ""], ["t1", "./shards/b.npz", "true", "", ""]]
+    return write_project(root, index, TRAIN, VAL, **vocabulary)
+
+
+@pytest.fixture
+def cache(tmp_path):
+    write_cache(tmp_path / "source")
+    return Workspace(
+        tmp_path, recipe="script_cache", source="source/configs/train.yaml", checks={"failure_count": "warn"}
+    )
+
+
+def edit(path, old, new):
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_after_init_and_one_build_the_bundle_equals_the_scripts(tmp_path, monkeypatch, strict):
+    script, space = write_cache(tmp_path / "old", fail_on_unknown=strict), Workspace(tmp_path)
+    before = {path: path.stat().st_mtime_ns for path in (tmp_path / "old").rglob("*")}
+    space.config.unlink()
+    monkeypatch.chdir(tmp_path)
+    assert space.pipeline("init", script).exit_code == space.pipeline("build").exit_code == 0
+    assert "failure_count: warn" in space.config.read_text()
+    bundle = load_bundle("store/train")
+    (train, train_failed), (val, val_failed) = (read_plainly(tmp_path / "old", split) for split in ("train", "val"))
+    assert (bundle.train_sample_count, bundle.train_failed_sample_count) == (len(train), train_failed) == (16, 5)
+    assert (
+        (bundle.val_sample_count, bundle.val_failed_sample_count) == (len(val), val_failed) == (12 - strict, 4 + strict)
+    )
+    for ours, theirs in zip(bundle.val_loader, torch.utils.data.DataLoader(val, 4), strict=True):
+        assert_same(joined([ours]), joined([theirs]))
+    assert (bundle.grid_stats_dim, bundle.manifest.vocab("delta_tick")[2:]) == (10, VALUES)
+    assert before == {path: path.stat().st_mtime_ns for path in (tmp_path / "old").rglob("*")}
+
+
+def test_the_ledger_says_what_the_scripts_only_counted(cache):
+    cache.build()
+    reasons = {row["sample_id"]: row["reason"] for row in cache.manifest.records().to_pylist()}
+    for name, start in {
+        "absent": "not in the source",
+        "corrupt": "corrupt shard",
+        "gone": "missing shard: there is no shards/d.pt",
+        "invalid": "invalid in the index: bad timing",
+        "lost": "missing from its shard",
+        "spoilt": "invalid in its shard: no audio",
+        "t1#2": "repeated id",
+        "v1": "malformed pair: pair 6: it has no grid_stats; pair 7: it is not two dicts, x and y; pair 8: lane_mask",
+    }.items():
+        assert reasons[name].startswith(start)
+
+
+def test_only_a_changed_shard_is_read_again(cache):
+    cache.build()
+    random = np.random.default_rng(1)
+    write_shard(cache.source / "shards/d.pt", [record("gone", [pair(random), pair(random, (4, 4))])], pickle_protocol=5)
+    assert cache.build().encoded == 1
+    assert "audio_window has shape [4, 4], and most have [4, 3]" in cache.ledger()["gone"]["sample_reason"]
+
+
+def test_without_its_vocabulary_ids_are_fitted_unless_some_come_ready(cache):
+    (cache.source / "vocab.json").unlink()
+    assert "vocab.path: shards/a.pt holds ready ids" in cache.refused()
+    (cache.source / "shards/a.pt").unlink()
+    cache.build()
+    assert cache.manifest.vocab("delta_tick")[2:] == VALUES
+
+
+def test_its_ids_can_be_frozen_for_a_rebuild_from_the_songs(cache):
+    cache.build()
+    cache.pipeline("freeze", "data", cache.root / "ids.json")
+    cache.configure(recipe="beatmaps", source="builtin:demo", fitted_from="ids.json").build()
+    assert cache.manifest.vocab("delta_tick")[2:] == VALUES
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("configs/train.yaml", "train_path", "trainpath", "split.train_path: is required"),
+        ("configs/train.yaml", "size: 4", "size: 0", "train.batch_size: got '0'; should be greater than or equal to 1"),
+        ("configs/train.yaml", "lr: 1e-4", "num_workers: -1", "train.num_workers: got '-1'"),
+        (
+            "configs/train.yaml",
+            "lr: 1e-4",
+            "dataloader: {prefetch_factor: 0}",
+            "train.dataloader.prefetch_factor: got '0'",
+        ),
+        ("configs/train.yaml", "val.csv", "none.csv", "split.val_path: "),
+        ("data/splits/train.csv", "sample_id", "name", "split.train_path: "),
+        ("data/cache/train_cache/cache_index.csv", "valid,", "ok,", "cache.cache_index_path: "),
+    ],
+)
+def test_errors_name_the_users_own_keys(cache, file, old, new, message):
+    edit(cache.source / file, old, new)
+    result = cache.pipeline("build")
+    assert (result.exit_code, message in result.output) == (2, True)
+
+
+def test_an_empty_split_comes_with_its_reasons(cache):
+    (cache.source / "data/splits/val.csv").write_text("sample_id\nspoilt\n")
+    assert cache.blocked("splits_not_empty").startswith("No valid validation samples.\n")
+    (cache.source / "data/splits/train.csv").write_text("sample_id\ninvalid\n")
+    message = cache.blocked("splits_not_empty")
+    assert message.startswith("No valid training samples.")
+    assert "invalid: invalid in the index: bad timing" in message
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "pairing"),
+    [
+        ("data/splits/val.csv", "v2", "t2", "train: t2 | val: t2"),
+        ("data/cache/train_cache/cache_index.csv", "Songs\\v2", "songs/t1", "train: t1 | val: v2"),
+    ],
+)
+def test_an_id_or_a_song_in_both_splits_blocks_until_it_is_accepted(cache, file, old, new, pairing):
+    edit(cache.source / file, old, new)
+    message = cache.blocked("no_leakage")
+    assert (pairing in message, "`checks: {no_leakage: warn}`" in message) == (True, True)
+    cache.configure(checks={"failure_count": "warn", "no_leakage": "warn"}).build()
+
+
+@pytest.mark.parametrize("name", ["d.pt", "d.npz"])
+def test_a_pickle_that_would_run_code_runs_none(cache, name):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(cache.root / "ran"),)
+
+    write_shard(cache.source / "shards" / name, [record("gone", [MakesAFolder()])])
+    edit(cache.source / "data/cache/train_cache/cache_index.csv", "d.pt", name)
+    cache.build()
+    assert cache.outcomes()["gone"].startswith("failed: unsafe shard: it asks for posix.mkdir")
+    assert not (cache.root / "ran").exists()
+
+
+def test_shards_from_numpy_1_read_the_same(tmp_path):
+    write_shard(tmp_path / "new.pt", [record("a", [pair(np.random.default_rng(0))])])
+    with zipfile.ZipFile(tmp_path / "new.pt") as new, zipfile.ZipFile(tmp_path / "old.pt", "w") as old:
+        assert b"numpy._core" in new.read("new/data.pkl")
+        old.writestr("old/data.pkl", new.read("new/data.pkl").replace(b"numpy._core", b"numpy.core"))
+    first, second = (
+        json.dumps(read_records(tmp_path / name), default=lambda each: each.tolist()) for name in ("new.pt", "old.pt")
+    )
+    assert first == second

@@ -1,0 +1,110 @@
+"""Export and `prepare` give what the loader gives."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import datasets
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+
+from pipeline import PipelineError, load_bundle, prepare
+from tests.support.workspace import Workspace, assert_same, joined
+
+OPTIONS = {
+    "beatmaps": {"n_mels": 8, "window_frames": 4},
+    "table": {"label": "churned"},
+    "captions": {"size": 4},
+    "text": {"tokenizer": "bytes", "packing": False},
+}
+
+
+@pytest.fixture(scope="module")
+def demos(tmp_path_factory):
+    spaces = {
+        name: Workspace(tmp_path_factory.mktemp(name), recipe=name, source="builtin:demo", options=OPTIONS[name])
+        for name in OPTIONS
+    }
+    for space in spaces.values():
+        space.build()
+        (space.demo,) = space.store.glob("work/demo-*")
+    return spaces
+
+
+def inputs(batches):
+    return joined((x, {}) for x in batches)
+
+
+@pytest.mark.parametrize("recipe", OPTIONS)
+def test_an_export_has_a_row_of_final_values_for_each_sample(demos, recipe, tmp_path):
+    space, path = demos[recipe], str(tmp_path / "val.parquet")
+    result = space.pipeline("export", "data", "--to", tmp_path)
+    assert (result.exit_code, "before compression" in result.stderr) == (0, True)
+    dataset, ids = (
+        load_bundle(space.store).val_loader.dataset,
+        space.manifest.split("val").records()["sample_id"].to_pylist(),
+    )
+    rows = datasets.Dataset.from_parquet(path, cache_dir=str(tmp_path / "cache"))
+    assert pd.read_parquet(path)["sample_id"].tolist() == ids
+    assert duckdb.sql("select count(*) from read_parquet(?)", params=[path]).fetchall() == [(len(dataset),)]
+    for at in (0, len(dataset) - 1):
+        x, y = dataset[at]
+        assert rows[at] == {"sample_id": ids[at], **{name: values.tolist() for name, values in {**x, **y}.items()}}
+
+
+def test_an_export_replaces_only_an_export_and_checks_the_disk_first(demos, tmp_path, monkeypatch):
+    export = ("export", "data", "--to", tmp_path)
+    assert [demos["table"].pipeline(*export).exit_code for _ in range(2)] == [0, 0]
+    (tmp_path / "val.parquet").write_text("mine")
+    assert (demos["table"].pipeline(*export).exit_code, (tmp_path / "val.parquet").read_text()) == (2, "mine")
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+    result = demos["table"].pipeline("export", "data", "--to", tmp_path / "new")
+    assert (result.exit_code, "1.0 kB free" in result.stderr, (tmp_path / "new").exists()) == (1, True, False)
+
+
+@pytest.mark.parametrize("recipe", OPTIONS)
+def test_prepare_on_a_validation_record_gives_the_loaders_own_x(demos, recipe):
+    space = demos[recipe]
+    ids = space.manifest.split("val").records()["sample_id"].to_pylist()
+    file, _, row = ids[0].partition(":")
+    source, count = space.demo / file, 1 if recipe == "captions" else ids.count(ids[0])
+    if recipe == "table":
+        source = pd.read_csv(source, keep_default_na=False, dtype=str).drop(columns="churned").iloc[[int(row) - 1]]
+    elif recipe == "text":
+        source = [json.loads(source.read_text().splitlines()[int(row) - 1])]
+    expected, _ = next(iter(load_bundle(space.store, batch_size=count).val_loader))
+    assert_same(inputs(prepare(space.store, source)), inputs([expected]))
+
+
+ROW = {"tickets": 0, "joined": "2020-01-01", "age": None, "plan": "new", "country": "NA", "monthly_hours": 99}
+
+
+def test_new_rows_get_the_versions_ranges_and_ids(demos):
+    manifest = demos["table"].manifest
+    x, age = inputs(prepare(manifest, ROW)), manifest.ranges["age"]
+    np.testing.assert_allclose(
+        x["features"], [[0, (age["mean"] - age["min"]) / (age["max"] - age["min"]), 1, 0]], atol=1e-6
+    )
+    assert x["categories"].tolist() == [[1, manifest.vocab("country").index("NA")]]
+
+
+def test_input_that_would_shift_or_mislead_is_refused(demos):
+    store, rows = demos["table"].store, [ROW, {**ROW, "age": "old"}, ROW]
+    with pytest.raises(PipelineError, match="not a number: 'age' is 'old'"):
+        prepare(store, rows)
+    assert prepare(store, rows, skip_failed=True).sample_ids == ["rows.json:1", "rows.json:3"]
+    with pytest.raises(PipelineError, match="lacks the feature 'plan'"):
+        prepare(store, {name: value for name, value in ROW.items() if name != "plan"})
+    with pytest.raises(PipelineError, match="Set the option date_order"):
+        prepare(store, {**ROW, "joined": "01/02/2023"})
+    assert len(prepare(store, {**ROW, "joined": "01/02/2023"}, options={"date_order": "dmy"})) == 1
+
+
+def test_a_prompt_ends_where_its_answer_would_start(tmp_path):
+    space = Workspace(tmp_path, recipe="text", options={"tokenizer": "bytes"}, split={"val": 0})
+    (space.source / "a.csv").write_text("prompt,completion\nHi,Yo")
+    space.build()
+    for row in ({"prompt": "Why?"}, {"messages": [{"role": "user", "content": "Why?"}]}):
+        assert bytes(inputs(prepare(space.store, [row]))["input_ids"][0].tolist()) == b"User: Why?\n\nAssistant:"
