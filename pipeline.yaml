@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=pipeline.schema.json
 # Every setting is described in docs/config.md.
 store: store
 datasets:

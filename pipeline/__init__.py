@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pipeline.assets.project import build_definitions as build_definitions
     from pipeline.errors import PipelineError as PipelineError
     from pipeline.loading.bundle import DataBundle as DataBundle
     from pipeline.loading.bundle import load_bundle as load_bundle
@@ -36,6 +37,7 @@ _HOMES = {
     "open_manifest": "pipeline.loading.manifest",
     "mix": "pipeline.loading.stages",
     "prepare": "pipeline.serving",
+    "build_definitions": "pipeline.assets.project",
     "Options": "pipeline.recipes.options",
     **dict.fromkeys(("Chunk", "Excluded", "Failed", "Recipe", "Record", "Unit"), "pipeline.recipes.protocol"),
     **dict.fromkeys(("File", "Source"), "pipeline.recipes.source"),

@@ -1,6 +1,7 @@
 """What Dagster loads: the datasets of `pipeline.yaml`, or of the file in `PIPELINE_CONFIG`."""
 
-from pipeline.assets.project import project_definitions
-from pipeline.config.load import load_project
+import dagster as dg
 
-defs = project_definitions(load_project())
+from pipeline.assets.project import build_definitions
+
+defs = dg.Definitions.merge(build_definitions(), dg.Definitions(executor=dg.in_process_executor))

@@ -110,7 +110,7 @@ def _account(build: Build, skip_failed: bool) -> None:
     def reasons(*statuses: str) -> str:
         found = (each for status in statuses for each in facts[status] if each["of"] == "record")
         return listing(
-            [f"{count(each['count'], 'record')}, such as {each['first']}: {each['reason']}" for each in found],
+            [f"{count(each['count'], 'record')}, such as {': '.join(each['records'][0].values())}" for each in found],
             separator="; ",
         )
 

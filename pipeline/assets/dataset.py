@@ -1,25 +1,33 @@
-"""One dataset's seven assets, each with its checks."""
+"""One dataset's seven assets and those of its runs, each with its checks."""
 
 import keyword
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
+from pipeline.assets.metadata import headline, metadata
 from pipeline.build.context import Build
+from pipeline.build.locks import holding, store_lock
 from pipeline.build.runs import run_step, spec_valid
 from pipeline.build.step import Check, Outcome, Step
 from pipeline.build.steps import STEPS
-from pipeline.config.load import Project
+from pipeline.config.load import Project, load_project
 from pipeline.errors import ConfigError, PipelineError, printable
+from pipeline.reports.markup import code_block
+from pipeline.store.digests import digest, file_digest
 
 Listener = Callable[[str, str], None]
 """Is told a dataset's name and a line of its progress."""
 
 _RESERVED = {
     *keyword.kwlist,
-    *("arg_dict", "bool", "conf", "config", "context", "dict", "float", "input", "input_arg_dict"),
+    *("all", "arg_dict", "bool", "conf", "config", "context", "dict", "float", "input", "input_arg_dict"),
     *("int", "meta", "output", "output_arg_dict", "str", "type"),
 }
 
@@ -30,95 +38,115 @@ def group_name(dataset: str) -> str:
     return f"{name}_" if name in _RESERVED else name
 
 
-def dataset_assets(project: Project, name: str, listener: Listener | None) -> list[dg.AssetsDefinition]:
-    """Its own, and those of its runs."""
-    runs = [run_asset(project, each, listener) for each, run in project.config.runs.items() if run.dataset == name]
-    return [*(_asset(project, name, step, listener) for step in STEPS), *runs]
-
-
-def run_asset(project: Project, name: str, listener: Listener | None) -> dg.AssetsDefinition:
-    dataset = project.config.runs[name].dataset
-    spec = dg.AssetSpec(
-        ["runs", name],
-        deps=[dg.AssetKey([dataset, "manifest"])],
-        description="A training spec, checked and pointed at the dataset's published version.",
-        group_name="runs",
-        kinds={"yaml"},
-    )
-    return _define(spec, {spec_valid: True}, Build(project, dataset), lambda build: run_step(build, name), listener)
-
-
-def _asset(project: Project, name: str, step: Step, listener: Listener | None) -> dg.AssetsDefinition:
-    build = Build(project, name)
-    spec = dg.AssetSpec(
-        [name, step.name],
-        deps=[dg.AssetKey([name, step.upstream.name])] if step.upstream else [],
-        description=step.description,
-        group_name=group_name(name),
-        kinds={"parquet"},
-    )
-    checks = {check: check.level(build) == "block" for check in step.active_checks(build)}
-    return _define(spec, checks, build, step.run, listener)
-
-
 def op_name(key: Sequence[str]) -> str:
     return "__".join(map(group_name, key))
 
 
-def _define(
-    spec: dg.AssetSpec,
-    checks: dict[Check, bool],
-    known: Build,
-    work: Callable[[Build], Outcome],
-    listener: Listener | None,
-) -> dg.AssetsDefinition:
-    """`checks` says of each whether it blocks."""
-    blocking = {check.name: blocks for check, blocks in checks.items()}
-    check_specs = [
-        dg.AssetCheckSpec(c.name, asset=spec.key, description=c.description, blocking=checks[c]) for c in checks
-    ]
+class _Turn(ExitStack):
+    """What a run keeps from its first step to its last: the store's lock, and the config as it was then."""
 
-    @dg.multi_asset(name=op_name(spec.key.path), specs=[spec], check_specs=check_specs)
-    def materialize(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        def say(message: str) -> None:
-            context.log.info(message)
-            if listener:
-                listener(known.name, message)
+    def __init__(self) -> None:
+        super().__init__()
+        self._projects: dict[Path, Project] = {}
 
-        try:
-            outcome = work(Build(known.project, known.name, say))
-        except PipelineError as error:
-            cause = {"bad_config": isinstance(error, ConfigError)}
-            raise dg.Failure(printable(str(error)), metadata=cause, allow_retries=False) from None
-        if outcome.version is not None:
-            context.log.info(_headline(outcome))
-            version = dg.DataVersion(outcome.version)
-            yield dg.MaterializeResult(asset_key=spec.key, metadata=_metadata(outcome), data_version=version)
-        for check, (passed, message) in outcome.verdicts.items():
-            if not passed:  # Dagster logs a check's description at DEBUG only.
-                (context.log.error if blocking[check] else context.log.warning)(printable(f"{check}: {message}"))
-            severity = dg.AssetCheckSeverity.ERROR if blocking[check] else dg.AssetCheckSeverity.WARN
-            # Descriptions are shown as markdown, and these messages quote users' files.
-            yield dg.AssetCheckResult(
-                passed=passed, check_name=check, severity=severity, metadata={"message": dg.MetadataValue.text(message)}
-            )
-        if outcome.version is None:  # Dagster would otherwise record a materialization by itself.
-            raise dg.Failure("A check failed, and nothing was written.", allow_retries=False)
-
-    return materialize
+    def take(self, known: Project, say: Callable[[str], None]) -> Project:
+        if known.path not in self._projects:
+            project = load_project(known.path) if known.is_outdated else known
+            if project is not known:
+                say(f"{known.path.name} has changed since these definitions were loaded; using it as it is now")
+            if all(project.config.store != each.config.store for each in self._projects.values()):
+                self.enter_context(holding(store_lock(project.config.store), say))
+            self._projects[known.path] = project
+        return self._projects[known.path]
 
 
-def _headline(outcome: Outcome) -> str:
-    facts = {"rows": outcome.rows, **outcome.facts}
-    return ", ".join(
-        f"{name}: {value}" for name, value in facts.items() if isinstance(value, int | str) and name[0] != "_"
-    )
+@dg.resource(description="Makes overlapping runs wait for each other.")
+def _turn() -> Iterator[_Turn]:
+    with _Turn() as turn:
+        yield turn
 
 
-def _metadata(outcome: Outcome) -> dict[str, Any]:
-    facts = {
-        name: dg.MetadataValue.json(value) if isinstance(value, dict | list) else value
-        for name, value in outcome.facts.items()
-        if not name.startswith("_")
-    }
-    return {"dagster/row_count": outcome.rows, "path": dg.MetadataValue.path(outcome.path), **facts}
+RESOURCES = {"shardwright_turn": _turn}
+
+
+@dataclass(frozen=True)
+class DatasetAssets:
+    build: Build
+    listener: Listener | None = None
+
+    def all(self) -> list[dg.AssetsDefinition]:
+        runs = [name for name, run in self.build.project.config.runs.items() if run.dataset == self.build.name]
+        return [*map(self._of_step, STEPS), *map(self._of_run, runs)]
+
+    def _of_step(self, step: Step) -> dg.AssetsDefinition:
+        name = self.build.name
+        spec = dg.AssetSpec(
+            [name, step.name],
+            deps=[dg.AssetKey([name, step.upstream.name])] if step.upstream else [],
+            description=step.description,
+            group_name=group_name(name),
+            code_version=step.code_version(self.build),
+            kinds={"parquet"},
+        )
+        return self._define(spec, {c: c.level(self.build) == "block" for c in step.active_checks(self.build)}, step.run)
+
+    def _of_run(self, name: str) -> dg.AssetsDefinition:
+        run = self.build.project.config.runs[name]
+        spec = dg.AssetSpec(
+            ["runs", name],
+            deps=[dg.AssetKey([self.build.name, "manifest"])],
+            description="A training spec, checked and pointed at the dataset's published version.",
+            group_name="runs",
+            code_version=digest(run.spec.is_file() and file_digest(run.spec), run.same_tokenizer)[:12],
+            kinds={"yaml"},
+        )
+        return self._define(spec, {spec_valid: True}, lambda build: run_step(build, name))
+
+    def _define(
+        self, spec: dg.AssetSpec, checks: dict[Check, bool], work: Callable[[Build], Outcome]
+    ) -> dg.AssetsDefinition:
+        """`checks` says of each whether it blocks."""
+        blocking = {check.name: blocks for check, blocks in checks.items()}
+        specs = [
+            dg.AssetCheckSpec(c.name, asset=spec.key, description=c.description, blocking=checks[c]) for c in checks
+        ]
+
+        @dg.multi_asset(
+            name=op_name(spec.key.path), specs=[spec], check_specs=specs, required_resource_keys=set(RESOURCES)
+        )
+        def materialize(context: dg.AssetExecutionContext) -> Iterator[Any]:
+            def say(message: str) -> None:
+                context.log.info(message)
+                if self.listener:
+                    self.listener(self.build.name, message)
+
+            try:
+                build = replace(
+                    self.build, project=context.resources.shardwright_turn.take(self.build.project, say), say=say
+                )
+                if build.config.checks != self.build.config.checks:
+                    raise ConfigError("The config's `checks` have changed. Reload the definitions, and run again.")
+                start, outcome = time.monotonic(), work(build)
+                step = spec.key.to_user_string().removeprefix(f"{build.name}/")
+                shown = outcome.version and metadata(build, step, outcome, time.monotonic() - start)
+            except PipelineError as error:
+                cause = {"bad_config": isinstance(error, ConfigError)}
+                raise dg.Failure(printable(str(error)), metadata=cause, allow_retries=False) from None
+            if outcome.version and shown:
+                context.log.info(headline(outcome))
+                yield dg.MaterializeResult(
+                    asset_key=spec.key, metadata=shown, data_version=dg.DataVersion(outcome.version)
+                )
+            for check, (passed, message) in outcome.verdicts.items():
+                if not passed:  # Dagster logs a check's description at DEBUG only.
+                    (context.log.error if blocking[check] else context.log.warning)(printable(f"{check}: {message}"))
+                yield dg.AssetCheckResult(
+                    passed=passed,
+                    check_name=check,
+                    severity=dg.AssetCheckSeverity.ERROR if blocking[check] else dg.AssetCheckSeverity.WARN,
+                    metadata={"message": dg.MetadataValue.md(code_block(message))},
+                )
+            if not outcome.version:  # Dagster would otherwise record a materialization by itself.
+                raise dg.Failure("A check failed, and nothing was written.", allow_retries=False)
+
+        return materialize

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from pipeline.assets.dataset import Listener, dataset_assets, op_name
+from pipeline.assets.dataset import RESOURCES, DatasetAssets, Listener, op_name
+from pipeline.build.context import Build
+from pipeline.build.locks import holding
 from pipeline.build.stamps import Facts
-from pipeline.config.load import Project
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,17 @@ class Report:
         return "manifest" in self.facts and not self.error and all(c.passed or not c.blocking for c in self.checks)
 
 
-def materialize(project: Project, names: Sequence[str], listener: Listener) -> list[Report]:
-    """One dataset's failure does not stop the others."""
-    assets = [asset for name in names for asset in dataset_assets(project, name, listener)]
+def materialize(builds: Sequence[Build], home: Path, listener: Listener) -> list[Report]:
+    """The run joins the history in `home`. One dataset's failure does not stop the others."""
+    assets = [asset for build in builds for asset in DatasetAssets(build, listener).all()]
     quiet: Any = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-    with dg.DagsterInstance.ephemeral(settings={"telemetry": {"enabled": False}}) as instance:
-        result = dg.materialize(assets, run_config=quiet, instance=instance, raise_on_error=False)
-    reports = {name: Report(name) for name in names}
+    with holding(home / ".lock", lambda line: None):  # Two first runs would both create its tables.
+        instance = dg.DagsterInstance.from_config(str(home))
+    with instance:
+        result = dg.materialize(
+            assets, quiet, instance, RESOURCES, raise_on_error=False, tags={"started_by": "pipeline build"}
+        )
+    project, reports = builds[0].project, {build.name: Report(build.name) for build in builds}
     keys = {op_name(asset.key.path): asset.key for asset in assets}
 
     def report_of(key: dg.AssetKey) -> Report:
@@ -52,6 +58,7 @@ def materialize(project: Project, names: Sequence[str], listener: Listener) -> l
         report.facts[step] = {key: entry.value for key, entry in made.metadata.items()}
     for check in result.get_asset_check_evaluations():
         blocking, message = check.severity == dg.AssetCheckSeverity.ERROR, str(check.metadata["message"].value)
+        message = "\n".join(message.split("\n")[1:-1])  # It is a block of code.
         report_of(check.asset_key).checks.append(CheckReport(check.check_name, check.passed, blocking, message))
     for event in result.get_step_failure_events():
         report, failure = report_of(keys[str(event.step_key)]), event.step_failure_data

@@ -111,7 +111,9 @@ class _Step(TableStep):
             # Without its record files there is no table to make. The check says which are damaged.
             if (verdict := shards_intact.judge(build)).passed:
                 raise
-            return Outcome(None, build.table_path(self.name), 0, {}, {shards_intact.name: verdict})
+            return Outcome(
+                None, build.table_path(self.name), 0, {}, self.remember(build, {shards_intact.name: verdict})
+            )
 
 
 def _differences(expected: dict[str, Layout], per_sample: set[str], chunk: Row) -> Iterator[str]:

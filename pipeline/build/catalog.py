@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from pipeline.build.context import Build
 from pipeline.build.entries import CATALOG, file_rows, reason_for
-from pipeline.build.fingerprints import fingerprint_all
+from pipeline.build.fingerprints import fingerprint_all, quick_look
 from pipeline.build.frozen import frozen_state
 from pipeline.build.probing import probe_all
+from pipeline.build.stamps import Facts
 from pipeline.build.step import Check, Output, TableStep, Verdict
 from pipeline.config.models import DEMO
 from pipeline.demo import demo_source
@@ -50,12 +51,31 @@ def _calling_the_recipe(build: Build) -> Iterator[None]:
         raise BuildError(f"The recipe {build.config.recipe} failed: {reason_for(error, build.found.files)}") from error
 
 
-def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], list[str]]:
-    """A row for each unit, whose key is so far that of its content. Also the patterns that match nothing."""
-    sources = sources_of(build)
+def _units(build: Build, recipe: Recipe[Any], sources: dict[str, Source]) -> list[tuple[str, Unit]]:
     with _calling_the_recipe(build):
-        units = [(split, unit) for split, source in sources.items() for unit in recipe.units(source)]
-        data = [json.dumps(unit.data) for _, unit in units]
+        return [(split, unit) for split, source in sources.items() for unit in recipe.units(source)]
+
+
+def _signature(units: list[tuple[str, Unit]]) -> str:
+    return digest(
+        [
+            (split, unit.name, unit.data, [quick_look(file.path) for file in unit.files.values()])
+            for split, unit in units
+        ]
+    )
+
+
+def source_signature(build: Build) -> str:
+    """Changes whenever a file that the recipe reads is touched. Hashes none of them."""
+    return _signature(_units(build, build.found.kind(build.config.options), sources_of(build)))
+
+
+def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
+    """A row for each unit, whose key is so far that of its content."""
+    sources = sources_of(build)
+    units = _units(build, recipe, sources)
+    with _calling_the_recipe(build):
+        data, signature = [json.dumps(unit.data) for _, unit in units], _signature(units)
     for name, times in Counter(unit.name for _, unit in units).most_common(1):
         if times > 1:
             splits = " and ".join(split or "the source" for split, unit in units if unit.name == name)
@@ -76,7 +96,12 @@ def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], list[str]]:
         for name, cause in source.unreadable.items():
             error = f"can't be read: this folder can't be listed ({cause})"
             rows.append({**_row(split, Unit(name or ".", {}, bulk=True)), "key": digest(error), "error": error})
-    return sorted(rows, key=lambda row: row["unit"]), [each for source in sources.values() for each in source.missing]
+    rows.sort(key=lambda row: row["unit"])
+    content = digest(
+        [(row["unit"], row["split"], row.get("data"), [(f["role"], f["sha256"]) for f in row["files"]]) for row in rows]
+    )
+    missing = [each for source in sources.values() for each in source.missing]
+    return rows, {"_missing": missing, "_content": content, "_signature": signature}
 
 
 def _row(split: str, unit: Unit) -> Row:
@@ -86,7 +111,7 @@ def _row(split: str, unit: Unit) -> Row:
 
 def _compute(build: Build) -> Output:
     recipe = build.found.kind(build.config.options, build.serving and build.serving.schema, bool(build.serving))
-    rows, missing = _survey(build, recipe)
+    rows, seen = _survey(build, recipe)
     answers = probe_all(build, recipe, [row for row in rows if "error" not in row])
     for row in rows:
         row.update(answers.get(row["key"], {}))
@@ -94,7 +119,7 @@ def _compute(build: Build) -> Output:
         "units": len(rows),
         "files": sum(len(row["files"]) for row in rows),
         "bytes": sum(row["bytes"] for row in rows),
-        "_missing": missing,
+        **seen,
         "_measure": "bytes" if all(row["bulk"] for row in rows) else "units",
     }
     if probes := {row["unit"]: json.loads(row["probe"]) for row in rows if "probe" in row}:
@@ -111,7 +136,10 @@ def _compute(build: Build) -> Output:
             facts.update(_schema=schema, inferred=recipe.describe())
         for row in rows:
             row["key"] = digest(encoding, row["key"], "error" in row)
-    observed = [missing, [[row.get(name) for name in ("unit", "prefix", "key", "split", "error")] for row in rows]]
+    observed = [
+        seen["_missing"],
+        [[row.get(name) for name in ("unit", "prefix", "key", "split", "error")] for row in rows],
+    ]
     return Output(pa.Table.from_pylist(rows, CATALOG), facts, observed)
 
 
@@ -129,8 +157,22 @@ def _source_identities(build: Build) -> list[str]:
 def remember_source(build: Build) -> None:
     """Notes what the source holds, for `source_present` to compare with. No version names its source."""
     facts = build.facts("catalog")
-    held = {"source": _source_identities(build), "units": facts["units"], "bytes": facts["bytes"]}
+    held = {
+        "source": _source_identities(build),
+        "units": facts["units"],
+        "bytes": facts["bytes"],
+        "content": facts["_content"],
+    }
     write_json(build.folder.root / "source.json", held)
+
+
+def source_has_changed(build: Build) -> bool | None:
+    """By content, since the last published version. None where that is not known."""
+    try:
+        before = json.loads((build.folder.root / "source.json").read_bytes())["content"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return bool(_survey(build, build.found.kind(build.config.options))[1]["_content"] != before)
 
 
 def _held_before(build: Build, measure: str) -> int:

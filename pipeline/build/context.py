@@ -1,19 +1,19 @@
 """What every step knows of the dataset that it builds."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from filelock import FileLock, Timeout
 
+from pipeline.build.locks import holding
 from pipeline.build.stamps import Facts, read_stamp
 from pipeline.config.load import Project
 from pipeline.config.models import DatasetConfig
-from pipeline.errors import BuildError, ConfigError, StoreError
+from pipeline.errors import ConfigError, StoreError
 from pipeline.recipes.protocol import Recipe, metadata_schema
 from pipeline.recipes.registry import Found, find_recipe
 from pipeline.store.dataset import DatasetFolder
@@ -95,18 +95,14 @@ class Build:
         except StoreError:
             return None
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """One step of a dataset runs at a time. The system releases the lock when its holder is killed."""
-        lock = FileLock(self.folder.work / "lock")
+    def locked(self) -> AbstractContextManager[None]:
+        """One step of a dataset runs at a time."""
+        return holding(self.folder.work / "lock", self.say)
+
+    def recipe_of(self, version: Version) -> Recipe[Any]:
+        """As it was set when it built that version."""
         try:
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                self.say("waiting for another build of this dataset")
-                lock.acquire()
-            yield
-        except OSError as error:
-            raise BuildError(f"The store at {self.folder.root} can't be used: {error}") from error
-        finally:
-            lock.release()
+            kind = find_recipe(version.recipe, self.project.path.parent).kind
+            return kind(kind.Options.model_validate(version.options), version.schema)
+        except ValueError as error:
+            raise ConfigError(f"Version {version.version} was built by the recipe {version.recipe}: {error}") from error

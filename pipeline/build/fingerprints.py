@@ -61,6 +61,13 @@ def _stamp(path: str) -> tuple[int | None, str]:
     return status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
 
 
+def quick_look(path: str) -> tuple[int, int, int] | None:
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
 def fingerprint_all(
     paths: Iterable[str], cache: Path, say: Callable[[str], None], forget_others: bool = True
 ) -> dict[str, Fingerprint]:
@@ -82,7 +89,8 @@ def fingerprint_all(
         pool.shutdown(cancel_futures=True)
         kept = found if forget_others and progress.finished else {**known, **found}
         if (kept := {path: each for path, each in kept.items() if each.stamp}) != known:
-            _write_cache(cache, kept)
+            with suppress(OSError):  # It only saves time, and a store may be read-only.
+                _write_cache(cache, kept)
     return found
 
 

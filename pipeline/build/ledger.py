@@ -1,5 +1,6 @@
 """Sums up a ledger's reasons."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,26 +8,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.recipes.verdicts import STATUSES, Status
-from pipeline.store.tables import codes_in, numbers, plain
+from pipeline.store.tables import codes_in, distinct, numbers, plain
 
 
-def reasons(ledger: pa.Table, status: Status) -> list[dict[str, Any]]:
+def reasons(ledger: pa.Table, status: Status, limit: int = 3) -> list[dict[str, Any]]:
     """Records with this status, then kept records' samples with it, by kind of reason, commonest first."""
     chosen = codes_in(ledger["status"], STATUSES) == STATUSES.index(status)
     records = plain(ledger.select(["sample_id", "reason"]).filter(chosen))
     lost = ledger.select(["sample_id", "sample_reason", f"{status}_samples"])
     return [
-        *_by_kind("record", records["sample_id"], records["reason"], np.ones(len(records), np.int64)),
-        *_by_kind("sample", *plain(lost.filter(numbers(lost[2]) > 0)).columns),
+        *_by_kind("record", records["sample_id"], records["reason"], np.ones(len(records), np.int64), limit=limit),
+        *_by_kind("sample", *plain(lost.filter(numbers(lost[2]) > 0)).columns, limit=limit),
     ]
 
 
-def _by_kind(noun: str, ids: pa.ChunkedArray, reason: pa.ChunkedArray, size: pa.Array) -> list[dict[str, Any]]:
-    reason = reason.fill_null("no reason given")
-    kind = pc.list_element(pc.split_pattern(reason, ": ", max_splits=1), 0)
-    rows = pa.table({"kind": kind, "size": size, "id": ids, "reason": reason})
-    kinds = rows.group_by("kind", use_threads=False).aggregate([("size", "sum"), ("id", "first"), ("reason", "first")])
-    return [
-        {"kind": k["kind"], "count": k["size_sum"], "of": noun, "first": k["id_first"], "reason": k["reason_first"]}
-        for k in kinds.sort_by([("size_sum", "descending"), ("kind", "ascending")]).slice(0, 50).to_pylist()
-    ]
+def _by_kind(noun: str, *columns: Any, limit: int) -> Iterator[dict[str, Any]]:
+    """Takes ids, reasons and counts. `records` are the first few of each kind."""
+    rows = pa.table([columns[0], columns[1].fill_null("no reason given"), columns[2]], ["sample_id", "reason", "size"])
+    kinds, kind = distinct(pc.list_element(pc.split_pattern(rows["reason"], ": ", max_splits=1), 0))
+    sizes = np.bincount(kind, numbers(rows["size"]), len(kinds))
+    for at in np.argsort(-sizes, kind="stable")[:50].tolist():
+        first = rows.select(["sample_id", "reason"]).take(np.flatnonzero(kind == at)[:limit]).to_pylist()
+        yield {"kind": kinds[at].as_py(), "count": int(sizes[at]), "of": noun, "records": first}

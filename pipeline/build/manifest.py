@@ -3,6 +3,7 @@
 import os
 import shutil
 from dataclasses import replace
+from typing import Any
 
 import pyarrow.compute as pc
 from pydantic import TypeAdapter, ValidationError
@@ -11,12 +12,13 @@ from pipeline.build import catalog, fitted
 from pipeline.build.context import Build
 from pipeline.build.draft import draft
 from pipeline.build.integrity import damaged
-from pipeline.build.step import Check, Outcome, Step, Verdict
+from pipeline.build.step import Check, Outcome, Step, Verdict, last_verdicts
 from pipeline.errors import BuildError, ConfigError, StoreError
 from pipeline.loading.samples import Samples
 from pipeline.store.atomic import copy
 from pipeline.store.chunks import StoredFile, stored_files
 from pipeline.store.digests import text_digest
+from pipeline.store.history import note_publication
 from pipeline.store.settings import LoaderSettings
 from pipeline.store.tables import read_table
 from pipeline.store.version import Version
@@ -93,6 +95,10 @@ def loads(build: Build, version: Version) -> Verdict:
     return Verdict(True, f"A batch of {' and of '.join(version.splits)} matches the declared fields.")
 
 
+def _all_verdicts(build: Build, step: Step | None) -> list[dict[str, Any]]:
+    return [*_all_verdicts(build, step.upstream), *last_verdicts(build, step)] if step else []
+
+
 class _Step(Step):
     def run(self, build: Build) -> Outcome:
         with build.locked():
@@ -101,7 +107,7 @@ class _Step(Step):
             name = build.facts("fitted")["_version"]
             existing, path = _existing(build, name), build.folder.manifest_path(name)
             version = existing or _write_tables(build, draft(build))
-            verdicts = {loads.name: (verdict := loads.judge(build, version))}
+            verdicts = self.remember(build, {loads.name: (verdict := loads.judge(build, version))})
             if not verdict.passed:
                 if not path.exists():
                     shutil.rmtree(path.parent)
@@ -110,6 +116,7 @@ class _Step(Step):
                 version.write(path)
             facts = {"version": name, "previous": build.folder.latest(), "published": publish}
             if publish:
+                note_publication(build.folder, name, _all_verdicts(build, self))
                 build.folder.publish(name, LoaderSettings(**build.config.loader.model_dump()))
                 catalog.remember_source(build)
             return Outcome(name, path, sum(split.samples for split in version.splits.values()), facts, verdicts)

@@ -41,16 +41,11 @@ def problems_before_building(build: Build, run: RunConfig) -> list[str]:
 @Check
 def spec_valid(build: Build, run: RunConfig, version: Version) -> Verdict:
     """The spec keeps every rule, and fits the dataset's `seq_len`, its train split and its tokenizer."""
-    options = build.found.kind.Options.model_validate(version.options)
     problems, size = problems_before_building(build, run), version.splits["train"].samples
     if (batch := _number(run, "batch_size")) and batch > size:
         problems.append(f"data.batch_size: got {batch}; should be at most {size}, the samples of {build.name}'s train")
     model = value_at(run.spec, "model", "path")
-    if (
-        run.same_tokenizer
-        and isinstance(model, str)
-        and (why := build.found.kind(options, version.schema).mismatch(model))
-    ):
+    if run.same_tokenizer and isinstance(model, str) and (why := build.recipe_of(version).mismatch(model)):
         problems.append(f"model.path: got {model!r}; {why}. If that is meant, give the run `same_tokenizer: false`")
     return Verdict(not problems, report(run.spec, problems) if problems else f"{run.spec.name} fits {version.version}.")
 

@@ -23,6 +23,7 @@ from pipeline.store.tables import codes_in, distinct, numbers, or_zero
 from pipeline.store.version import SPLITS, SplitInfo
 
 _IN_WORDS = {"train": "training", "val": "validation", "test": "test"}
+_NEXT = "Mend or remove those files and build again, or raise the limit under `checks`."
 _CARRIED = ("unit", "sample_reason", "chunk", "position")
 _NUMBERS = ("samples", *COUNTS, "chunk", "first_row", "rows")
 
@@ -103,13 +104,15 @@ def _worst_units(build: Build, units: pa.ChunkedArray, kept: Any, failed: Any) -
 
 
 def _top_reasons(build: Build, *statuses: str) -> str:
-    lines = [
-        f"{count(each['count'], each['of'])} {status}, such as {each['first']}: {each['reason']}"
-        + (f" ({describe(build.config.filter)})" if each["reason"] == "filter" else "")
-        for status in statuses
-        for each in build.facts("samples")[status][:5]
-    ]
-    return "\n".join([*lines, f"The whole ledger is {build.table_path('samples')}"])
+    lines = []
+    for status in statuses:
+        for each in build.facts("samples")[status][:5]:
+            conditions = f" ({describe(build.config.filter)})" * (each["kind"] == "filter")
+            lines.append(f"{count(each['count'], each['of'])} {status}: {each['kind']}{conditions}")
+            lines += [f"  {record['sample_id']}: {record['reason']}" for record in each["records"]]
+    return "\n".join(
+        [*lines, f"The whole ledger is {build.table_path('samples')}; `pipeline failures {build.name}` lists it."]
+    )
 
 
 @Check
@@ -128,7 +131,7 @@ def failure_count(build: Build) -> Verdict:
     if limits.max_failed is not None and failed + lost > limits.max_failed:
         problems.append(f"{count(failed + lost, 'failure')}; `checks.max_failed` allows {limits.max_failed:,}.")
     if problems:
-        return Verdict(False, listing(problems, separator="\n") + "\n" + _top_reasons(build, "failed"))
+        return Verdict(False, listing(problems, separator="\n") + f"\n{_top_reasons(build, 'failed')}\n{_NEXT}")
     return Verdict(True, f"{failed:,} of {count(records, 'record')} failed.")
 
 

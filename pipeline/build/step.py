@@ -1,10 +1,11 @@
 """What steps have in common: a Parquet table, stamped with the inputs that it was made from, and checks."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -12,8 +13,16 @@ from pipeline.build.context import Build
 from pipeline.build.stamps import Facts, Stamp, read_stamp, write_stamped
 from pipeline.config.models import Level
 from pipeline.errors import BuildError
-from pipeline.store.atomic import sweep
+from pipeline.store.atomic import sweep, write_json
 from pipeline.store.digests import digest, file_digest
+
+_USES = {
+    "catalog": ("recipe", "source", "options"),
+    "splits": ("split",),
+    "samples": ("filter",),
+    "fitted": ("fitted_from",),
+    "manifest": ("loader",),
+}
 
 
 class Verdict(NamedTuple):
@@ -71,8 +80,28 @@ class Step:
     def active_checks(self, build: Build) -> list[Check]:
         return [check for check in self.checks if check.level(build) != "off"]
 
+    def code_version(self, build: Build) -> str:
+        """For the UI: it changes with the code, and with the part of the config that this step is the first to use."""
+        used = [getattr(build.config, name) for name in _USES.get(self.name, ())]
+        return digest(_code_version(), build.found.revision, repr(used))[:12]
+
     def run(self, build: Build) -> Outcome:
         raise NotImplementedError
+
+    def remember(self, build: Build, verdicts: dict[str, Verdict]) -> dict[str, Verdict]:
+        """Keeps them for the reporting commands."""
+        blocking = {check.name: check.level(build) == "block" for check in self.checks}
+        rows = [{"name": name, "blocking": blocking[name], **verdict._asdict()} for name, verdict in verdicts.items()]
+        if rows != last_verdicts(build, self):
+            write_json(build.folder.work / f"{self.name}.checks.json", rows)
+        return verdicts
+
+
+def last_verdicts(build: Build, step: Step) -> list[dict[str, Any]]:
+    try:
+        return list(json.loads((build.folder.work / f"{step.name}.checks.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return []
 
 
 @dataclass(frozen=True)
@@ -93,7 +122,7 @@ class TableStep(Step):
                 files = {name: (build.folder.work / name).stat().st_size for name in output.files}
                 stamp = Stamp(inputs, digest(inputs, output.observed), len(output.table), output.facts, files)
                 write_stamped(build.table_path(self.name), output.table, stamp)
-            verdicts = {check.name: check.judge(build) for check in self.active_checks(build)}
+            verdicts = self.remember(build, {check.name: check.judge(build) for check in self.active_checks(build)})
             return Outcome(stamp.version, build.table_path(self.name), stamp.rows, stamp.facts, verdicts)
 
     def current(self, build: Build) -> Stamp:

@@ -1,12 +1,14 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pipeline.cli.references import open_version
+from pipeline.cli.references import open_datasets, open_version
+from pipeline.cli.reporting import COMMANDS, json_option, names_argument, version_argument
 from pipeline.errors import ConfigError, PipelineError, count, in_bytes, printable
 
 
@@ -31,34 +33,56 @@ def main() -> None:
     """
 
 
+for command in COMMANDS:
+    main.add_command(command)
+
+
 @main.command()
-@click.argument("names", nargs=-1, metavar="[NAME]...")
-def build(names: tuple[str, ...]) -> None:
+@names_argument
+@json_option
+def build(names: tuple[str, ...], as_json: bool) -> None:
     """Build, check and publish datasets (by default, all).
 
     Exits 1 when a build is blocked, and 2 when the config is bad.
     """
-    from pipeline.build.context import Build
     from pipeline.build.steps import check_settings
-    from pipeline.config.load import load_project
 
-    project = load_project()
-    chosen = list(dict.fromkeys(names or project.config.datasets))
-    for name in chosen:
-        check_settings(Build(project, name))
+    builds = open_datasets(names)
+    for each in builds:
+        check_settings(each)
 
     from pipeline.assets.run import materialize
-    from pipeline.cli.summary import summary
+    from pipeline.cli.home import dagster_home
+    from pipeline.cli.summary import as_data, summary
 
-    reports = materialize(project, chosen, lambda name, line: click.echo(f"{name}: {line}", err=True))
-    for report in reports:
-        click.echo("\n" + summary(report, project))
+    project = builds[0].project
+    reports = materialize(builds, dagster_home(project), lambda name, line: click.echo(f"{name}: {line}", err=True))
+    lines = ("\n" + summary(report, project) for report in reports)
+    click.echo(json.dumps(list(map(as_data, reports)), indent=2) if as_json else "\n".join(lines))
     if not all(report.succeeded for report in reports):
         raise SystemExit(2 if any(report.bad_config for report in reports) else 1)
 
 
 @main.command()
-@click.argument("dataset", metavar="DATASET[@VERSION]")
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
+def ui(port: int) -> None:
+    """Start the Dagster UI, with its schedules and sensors, on this machine."""
+    from pipeline.cli.ui import serve
+    from pipeline.config.load import load_project
+
+    raise SystemExit(serve(load_project(), port))
+
+
+@main.command()
+def schema() -> None:
+    """Print the JSON Schema of pipeline.yaml, for editors."""
+    from pipeline.config.schema import json_schema
+
+    click.echo(json.dumps(json_schema(), indent=1))
+
+
+@main.command()
+@version_argument
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--force", is_flag=True, help="Replace FILE even if it holds other ids.")
 def freeze(dataset: str, file: Path, force: bool) -> None:
@@ -116,7 +140,7 @@ def validate(spec: Path | None) -> None:
 
 
 @main.command()
-@click.argument("dataset", metavar="DATASET[@VERSION]")
+@version_argument
 @click.option("--to", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder to write.")
 def export(dataset: str, to: Path) -> None:
     """Write each split as flat Parquet: a row per sample, with final values."""

@@ -1,5 +1,6 @@
 """`DATASET[@VERSION]`, as commands take it."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -7,12 +8,17 @@ if TYPE_CHECKING:
     from pipeline.store.version import Version
 
 
-def open_dataset(name: str) -> "Build":
+def open_datasets(names: Sequence[str]) -> list["Build"]:
+    """By default, all."""
     from pipeline.build.context import Build
     from pipeline.config.load import load_project
 
-    (project := load_project()).dataset(name)
-    return Build(project, name)
+    project = load_project()
+    return [Build(project, name) for name in dict.fromkeys(names or project.config.datasets) if project.dataset(name)]
+
+
+def open_dataset(name: str) -> "Build":
+    return open_datasets([name])[0]
 
 
 def open_version(reference: str) -> tuple["Build", "Version"]:

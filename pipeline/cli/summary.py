@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
 
 from pipeline.assets.run import Report
 from pipeline.config.load import Project
@@ -16,6 +18,20 @@ def summary(report: Report, project: Project) -> str:
     for label, text in (*_contents(report), *_checks(report)):
         lines.append(f"  {label:<{_LABEL}}" + text.replace("\n", "\n" + " " * (_LABEL + 4)))
     return printable("\n".join(lines))
+
+
+def as_data(report: Report) -> dict[str, Any]:
+    made, shards, ledger = (report.facts.get(step, {}) for step in ("manifest", "shards", "samples"))
+    return {
+        "dataset": report.name,
+        "succeeded": report.succeeded,
+        "version": made.get("version"),
+        "published": made.get("published", False),
+        **{name: shards.get(name) for name in ("encoded", "reused")},
+        **{name: ledger.get(name) for name in ("splits", "excluded", "failed")},
+        "checks": list(map(asdict, report.checks)),
+        "error": report.error,
+    }
 
 
 def _headline(report: Report, project: Project) -> str:
@@ -44,9 +60,9 @@ def _contents(report: Report) -> Iterator[tuple[str, str]]:
         yield name, f"{count(split['records'], 'record')}, {count(split['samples'], 'sample')}{note}"
     for status in ("excluded", "failed"):
         for number, each in enumerate(ledger[status][:_MOST_REASONS]):
-            text = f"{count(each['count'], each['of'])}: {each['kind']}"
+            text, first = f"{count(each['count'], each['of'])}: {each['kind']}", each["records"][0]
             if status == "failed":
-                text += f"\n{each['first']}: {each['reason'].removeprefix(each['kind'] + ': ')}"
+                text += f"\n{first['sample_id']}: {first['reason'].removeprefix(each['kind'] + ': ')}"
             yield "" if number else status, text
         if len(ledger[status]) > _MOST_REASONS:
             yield "", "and more, for other reasons"

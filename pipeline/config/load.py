@@ -1,7 +1,8 @@
 """Finds and validates the config, and reports all of its errors at once."""
 
 import os
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,19 @@ from pipeline.config.problems import describe_all, report
 from pipeline.config.yaml_file import read_yaml
 from pipeline.errors import ConfigError, suggest
 from pipeline.recipes.registry import find_recipe
+from pipeline.store.digests import file_digest
 
 
 @dataclass(frozen=True)
 class Project:
     path: Path
     config: Config
+    digest: str = ""
+    """Of the file, when it was read."""
+
+    @property
+    def is_outdated(self) -> bool:
+        return config_digest(self.path) != self.digest
 
     def dataset(self, name: str) -> DatasetConfig:
         if name not in self.config.datasets:
@@ -25,12 +33,19 @@ class Project:
         return self.config.datasets[name]
 
 
+def config_digest(path: Path) -> str:
+    with suppress(OSError):
+        return file_digest(path)
+    return ""
+
+
 def load_project(path: str | os.PathLike[str] | None = None) -> Project:
     """Reads `path`, or else the file in `PIPELINE_CONFIG`, or else `pipeline.yaml` here."""
     file = Path(os.path.abspath(os.path.expanduser(path or os.environ.get("PIPELINE_CONFIG") or "pipeline.yaml")))
     if not file.exists():
-        raise ConfigError(f"There is no {file}. Write one there, or name another in PIPELINE_CONFIG.")
-    return project_of(read_yaml(file), file)
+        raise ConfigError(f"There is no {file}. `pipeline init` writes one; or name another in PIPELINE_CONFIG.")
+    digest = config_digest(file)
+    return replace(project_of(read_yaml(file), file), digest=digest)
 
 
 def project_of(written: Any, file: Path) -> Project:

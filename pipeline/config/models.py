@@ -17,7 +17,7 @@ from pydantic import (
 
 from pipeline.config.filters import Filter, check_filter, parse_filter
 from pipeline.config.script import with_script_settings
-from pipeline.config.sections import EMPTY, LoaderConfig, Section
+from pipeline.config.sections import EMPTY, Cron, LoaderConfig, Section, Zone
 from pipeline.errors import suggest
 from pipeline.recipes.options import ConfigPath, Expanded, Names, Options
 from pipeline.recipes.protocol import metadata_schema
@@ -132,6 +132,9 @@ class DatasetConfig(Section):
     checks: ChecksConfig = ChecksConfig()
     loader: LoaderConfig = LoaderConfig()
     fitted_from: Expanded | None = None
+    schedule: Cron | None = None
+    timezone: Zone | None = None
+    watch: bool | None = None
 
     @property
     def patterns(self) -> list[str]:
@@ -169,6 +172,13 @@ class DatasetConfig(Section):
         elif re.search("['\"]builtin:", repr(value)):
             raise ValueError(f"the only built-in source is {DEMO}, and it stands alone")
         return value if isinstance(value, dict) else {"": value}
+
+    @field_validator("timezone")
+    @classmethod
+    def _of_a_schedule(cls, zone: str | None, info: ValidationInfo) -> str | None:
+        if zone and not info.data.get("schedule", "invalid"):
+            raise ValueError("it is for the dataset's own `schedule`, and there is none")
+        return zone
 
     @field_validator("split")
     @classmethod
@@ -219,18 +229,12 @@ class RunConfig(Section):
 class Config(Section):
     store: ConfigPath = Field(default="store", validate_default=True)
     workers: int | None = Field(None, ge=1)
-    schedule: str | None = None
+    schedule: Cron | None = None
+    timezone: Zone = "UTC"
+    watch: bool = False
+    settle_seconds: int = Field(30, ge=1)
     datasets: dict[Name, DatasetConfig] = Field(min_length=1)
     runs: Annotated[dict[Name, RunConfig], BeforeValidator(lambda written: written or {})] = EMPTY
-
-    @field_validator("schedule")
-    @classmethod
-    def _cron(cls, text: str | None) -> str | None:
-        from croniter import croniter
-
-        if text is not None and not (croniter.is_valid(text) and len(text.split()) in (1, 5)):
-            raise ValueError('should be a cron line of five fields, such as "0 3 * * *"')
-        return text
 
     @field_validator("runs")
     @classmethod

@@ -1,14 +1,36 @@
-"""What `pipeline.yaml` shares with a script's `train.yaml`."""
+"""The small parts that settings are built from."""
 
-from typing import Any
+from typing import Annotated, Any
+from zoneinfo import available_timezones
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from pipeline.errors import suggest
 from pipeline.recipes.options import Options
 from pipeline.store.settings import MINIMUM, LoaderSettings
 
 EMPTY: Any = Field(default={}, validate_default=True)
 """A section that is left out counts as empty, so that each key that it needs is named."""
+
+
+def _cron(text: str) -> str:
+    from croniter import croniter
+
+    if not (croniter.is_valid(text) and len(text.split()) in (1, 5)):
+        raise ValueError('should be a cron line of five fields, such as "0 3 * * *"')
+    return text
+
+
+def _zone(name: str) -> str:
+    if name != "UTC" and name not in (known := available_timezones()):
+        raise ValueError(
+            f"should be a time zone, such as Europe/Berlin. {suggest(name, known).partition('Known')[0]}".strip()
+        )
+    return name
+
+
+Cron = Annotated[str, AfterValidator(_cron)]
+Zone = Annotated[str, AfterValidator(_zone)]
 
 
 class Section(Options):

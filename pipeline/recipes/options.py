@@ -3,15 +3,17 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, WithJsonSchema
 
 
 class Options(BaseModel):
     """Frozen settings, validated once when the config is read."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    filled_in: ClassVar[tuple[str, ...]] = ()
+    """By the config layer, and not by people."""
 
 
 def _expand(text: str) -> str:
@@ -41,5 +43,9 @@ Expanded = Annotated[str, AfterValidator(_expand)]
 ConfigPath = Annotated[Path, BeforeValidator(locate)]
 """Absolute. A relative one starts at the config's folder."""
 
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])]
+Names = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value or []),
+    WithJsonSchema({"type": ["string", "array"]}),
+]
 """A list, which may be written as its one item."""

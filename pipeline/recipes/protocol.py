@@ -9,9 +9,11 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 import pyarrow as pa
 
 from pipeline.recipes.options import Options
+from pipeline.recipes.previews import Cell, Sample, in_words
 from pipeline.recipes.source import File, Source
 from pipeline.recipes.verdicts import Status, Verdicts
 from pipeline.store.fields import Field
+from pipeline.store.version import Version
 
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), datetime: pa.timestamp("us")}
 
@@ -155,6 +157,10 @@ class Recipe(ABC, Generic[OptionsT]):
     def duplicates(self) -> Literal["fail", "first", "last", "impossible"]:
         """What becomes of kept records that have one `sample_id`."""
         return "fail"
+
+    def preview(self, sample: Sample, version: Version) -> dict[str, Cell]:
+        """One delivered sample, as named texts and pictures."""
+        return {name: in_words(sample, version, name) for name in sample}
 
     def mismatch(self, model: str) -> str | None:
         """Why the model at this path or hub id can't take these samples, if it can't."""

@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from pipeline.errors import StoreError, listing
+from pipeline.errors import ConfigError, StoreError, listing, suggest
 from pipeline.store.atomic import write_json, write_text
 from pipeline.store.chunks import StoredFile
 from pipeline.store.settings import LoaderSettings
@@ -41,14 +42,32 @@ class DatasetFolder:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def pins(self) -> dict[str, str]:
+        return {path.name: path.read_text("utf-8", "replace").strip() for path in sorted(self.root.glob("pins/[!.]*"))}
+
+    def pin(self, name: str, version: str) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name) or re.fullmatch("latest|[0-9a-f]{16}", name):
+            raise ConfigError(
+                f"A pin's name has letters, digits, '_', '-' and '.', and is no version's, unlike {name!r}."
+            )
+        if (pinned := self.pins().get(name, version)) != version:
+            raise ConfigError(f"{name} already names version {pinned}. Unpin it first.")
+        write_text(self.root / "pins" / name, version + "\n")
+
+    def unpin(self, name: str) -> str:
+        if name not in (pins := self.pins()):
+            raise ConfigError(f"{self.root.name} has no pin {name!r}. {suggest(name, pins)}")
+        (self.root / "pins" / name).unlink()
+        return pins[name]
+
     def open(self, version: str = "latest") -> Version:
-        name = self.latest() if version == "latest" else version
+        name = self.latest() if version == "latest" else self.pins().get(version, version)
         if name is None:
             if not self.root.is_dir():
                 raise StoreError(f"There is no dataset at {self.root}. Check the path, or run `pipeline build`.")
             raise StoreError(f"{self.root} has no published version. Run `pipeline build`.")
         if not name.isalnum() or not self.manifest_path(name).is_file():
-            known = listing(self.versions(), 10) or "none"
+            known = listing([*self.pins(), *self.versions()], 10) or "none"
             raise StoreError(f"{self.root} has no version {name!r}. Its versions: {known}.")
         return Version.read(self.manifest_path(name))
 

@@ -3,9 +3,7 @@ import shutil
 import dagster as dg
 import pytest
 
-from pipeline import load_bundle
-from pipeline.assets.project import project_definitions
-from pipeline.config.load import load_project
+from pipeline import build_definitions, load_bundle
 from tests.support.workspace import REPOSITORY
 
 ASSETS = ["catalog", "shards", "cache_index", "splits", "samples", "fitted", "manifest"]
@@ -14,7 +12,7 @@ ASSETS = ["catalog", "shards", "cache_index", "splits", "samples", "fitted", "ma
 def test_a_dataset_is_a_chain_of_seven_assets_with_checks_at_their_levels(space):
     space.configure(checks={"no_leakage": "warn", "stable": "off"})
     space.config.write_text(space.config.read_text().replace("{", '{"schedule": "0 3 * * *", ', 1))
-    definitions = project_definitions(load_project(space.config))
+    definitions = build_definitions(space.config)
     dg.Definitions.validate_loadable(definitions)
     parents = {
         spec.key.path[1]: [dep.asset_key.path[1] for dep in spec.deps] for spec in definitions.resolve_all_asset_specs()

@@ -99,7 +99,7 @@ def test_a_broken_record_that_the_filter_rules_out_is_excluded_not_failed(songs)
 
 
 def test_splits_not_empty_explains_a_single_group_and_a_strict_filter(songs):
-    assert "filter (notes > 999)" in songs.configure(filter=[["notes", ">", 999]]).blocked("splits_not_empty")
+    assert "excluded: filter (notes > 999)" in songs.configure(filter=[["notes", ">", 999]]).blocked("splits_not_empty")
     assert "a single group" in songs.configure(filter=[], source="source/set 0").blocked("splits_not_empty")
 
 

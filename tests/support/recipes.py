@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import numpy as np
 
@@ -19,6 +20,10 @@ class Scripted(Recipe):
         script = json.loads(unit.files["script"].read_bytes())
         if "needs" in script:
             os.stat(script["needs"])
+        if gate := script.get("waits_for"):
+            open(f"{gate}.waiting", "w").close()
+            while not os.path.exists(gate):
+                time.sleep(0.05)
         size, failed = script.get("records", 1), script.get("failed", 0)
         arrays = {"a": np.ones((size, 2), "float32"), "b": np.arange(size), "start": np.arange(size)}
         arrays["start"] += script.get("shift", 0)

@@ -43,9 +43,10 @@ class Workspace:
         self.dataset = {"source": "source"}
         self.configure(**dataset)
 
-    def configure(self, **changes):
+    def configure(self, top=None, **changes):
+        """`top` has settings outside the dataset, for this version of the config only."""
         self.dataset.update(changes)
-        self.config.write_text(json.dumps({"datasets": {"data": self.dataset}}, default=str))
+        self.config.write_text(json.dumps({"datasets": {"data": self.dataset}, **(top or {})}, default=str))
         return self
 
     def attempt(self, *only):
@@ -75,8 +76,14 @@ class Workspace:
     def pipeline(self, *words):
         return CliRunner().invoke(main, list(map(str, words)), env={"PIPELINE_CONFIG": str(self.config)})
 
+    def report(self, *words):
+        return json.loads(self.pipeline(*words, "--json").stdout)
+
+    def environment(self):
+        return {**os.environ, "PIPELINE_CONFIG": str(self.config), "PYTHONPATH": str(REPOSITORY)}
+
     def python(self, *words, **environment):
-        settings = {**os.environ, "PIPELINE_CONFIG": str(self.config), **environment}
+        settings = self.environment() | environment
         command = [sys.executable, *map(str, words)]
         return subprocess.run(command, cwd=self.root, env=settings, capture_output=True, text=True, timeout=300)
 

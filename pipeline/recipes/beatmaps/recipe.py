@@ -13,11 +13,14 @@ from numpy.typing import NDArray
 from pipeline.recipes.beatmaps.chart import MANIA, Chart, Notes
 from pipeline.recipes.beatmaps.events import Events
 from pipeline.recipes.beatmaps.options import BeatmapOptions
+from pipeline.recipes.beatmaps.preview import preview
 from pipeline.recipes.beatmaps.sets import Contents, find_audio, find_sets, is_chart, open_set
 from pipeline.recipes.beatmaps.tiles import Tiles
+from pipeline.recipes.previews import Cell, Sample
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Record, Rejected, Unit
 from pipeline.recipes.source import Source
 from pipeline.store.fields import Field, Lookup, Span
+from pipeline.store.version import Version
 
 if TYPE_CHECKING:
     from pipeline.recipes.beatmaps.audio import Song
@@ -87,6 +90,9 @@ class Beatmaps(Recipe[BeatmapOptions]):
                 yield Chunk(rejected)
             for charts in by_song.values():
                 yield self._encode_song(contents, charts)
+
+    def preview(self, sample: Sample, version: Version) -> dict[str, Cell]:
+        return preview(sample, version)
 
     def _read(self, contents: Contents, name: str) -> _Playable | Record:
         """Learns all it can before rejecting a chart: its keys still join groups, its metadata meets filters."""

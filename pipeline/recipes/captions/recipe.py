@@ -11,9 +11,11 @@ import pydantic
 from pipeline.decoding import decode
 from pipeline.recipes.captions.pairing import IMAGES, pair
 from pipeline.recipes.options import ConfigPath, Options
+from pipeline.recipes.previews import Cell, Sample, enlarged, in_words
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Record, Unit
 from pipeline.recipes.source import Source
 from pipeline.store.fields import Affine, Field, Lookup, Span
+from pipeline.store.version import Version
 
 START, END = "[start]", "[end]"
 
@@ -94,3 +96,7 @@ class Captions(Recipe[CaptionOptions]):
         )
         shown = np.zeros(len(sentences), np.int64)
         yield Chunk([record], {"image": square(image, self.options.size)[None], "shown": shown, "words": words})
+
+    def preview(self, sample: Sample, version: Version) -> dict[str, Cell]:
+        pixels = np.rint((np.moveaxis(sample["image"], 0, -1) + 1) * 127.5)
+        return {"image": enlarged(pixels, 128), "caption": in_words(sample, version, "token_ids")}

@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import ConfigError, listing
+from pipeline.recipes.beatmaps.preview import preview
 from pipeline.recipes.options import ConfigPath, Options
+from pipeline.recipes.previews import Cell, Sample
 from pipeline.recipes.protocol import Chunk, Failed, Recipe, Record, Unit
 from pipeline.recipes.script_cache.index import PATHS, index_units, read_vocabulary
 from pipeline.recipes.script_cache.pairs import Malformed, PairReader, has_ready_ids
 from pipeline.recipes.script_cache.pickles import read_records
 from pipeline.recipes.source import Source
 from pipeline.store.fields import Field, Lookup
+from pipeline.store.version import Version
 
 _SHAPED = ("past_delta_id", "past_lane_mask_id", "grid_stats", "audio_window")
 _METADATA: dict[str, type] = dict.fromkeys(PATHS, str)
@@ -25,6 +28,8 @@ _METADATA: dict[str, type] = dict.fromkeys(PATHS, str)
 
 class ScriptOptions(Options):
     """The config layer fills these in from `train.yaml`."""
+
+    filled_in = ("index", "vocab")
 
     root: ConfigPath
     index: ConfigPath
@@ -111,6 +116,9 @@ class ScriptCache(Recipe[ScriptOptions]):
             why = f"malformed pair: {listing(faults, 20, separator='; ')}" if faults else None
             arrays = {name: np.stack([each[name] for each in samples]) for name in samples[0]} if samples else {}
             yield Chunk([replace(record, samples=len(samples), failed_samples=len(faults), sample_reason=why)], arrays)
+
+    def preview(self, sample: Sample, version: Version) -> dict[str, Cell]:
+        return preview(sample, version)
 
 
 def _fault(cached: Mapping[str, Any], pairs: Any) -> str | None:

@@ -8,6 +8,8 @@ from pipeline.recipes.options import Names, Options
 
 
 class TableOptions(Options):
+    filled_in = ("named_in_split", "grouped")
+
     label: str = Field(min_length=1)
     weight: str | None = None
     id: str | None = None

@@ -16,6 +16,7 @@ from pydantic import ValidationInfo, field_validator
 
 from pipeline.errors import ConfigError
 from pipeline.recipes.options import Expanded, Options, locate
+from pipeline.recipes.previews import Cell, Sample
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Record, Rejected, Unit
 from pipeline.recipes.source import Source
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, files_of, open_text, read_rows
@@ -24,6 +25,7 @@ from pipeline.recipes.text.conversations import LAYOUTS, OPTIONAL, TO_COME, mess
 from pipeline.recipes.text.documents import cut_document
 from pipeline.recipes.text.tokenizers import Ids, Tokenizer, open_tokenizer, same_tokenizer
 from pipeline.store.fields import Field, Pack
+from pipeline.store.version import Version
 
 IGNORED = -100
 
@@ -200,6 +202,18 @@ class Text(Recipe[TextOptions]):
     @property
     def duplicates(self) -> Literal["impossible"]:
         return "impossible"
+
+    def preview(self, sample: Sample, version: Version) -> dict[str, Cell]:
+        tokenizer, labels = same_tokenizer(self.options.tokenizer, self.schema["identity"]), sample["labels"]
+        shown = {
+            "input": sample["input_ids"],
+            **({"learned": labels[labels != IGNORED]} if self.schema["chats"] else {}),
+        }
+        return {
+            name: text[:600] + " ..." * (len(text) > 600)
+            for name, ids in shown.items()
+            for text in [tokenizer.decode(ids)]
+        }
 
     def mismatch(self, model: str) -> str | None:
         own = self.options.tokenizer

@@ -25,6 +25,8 @@ class Tokenizer(Protocol):
     def encode(self, texts: Sequence[str], opening: bool) -> list[Ids]:
         """With `opening`, each gets the special tokens that the tokenizer itself adds."""
 
+    def decode(self, ids: Ids) -> str: ...
+
 
 class Bytes:
     """Each byte of UTF-8 is its own id. 256 ends a document, and pads."""
@@ -33,6 +35,9 @@ class Bytes:
 
     def encode(self, texts: Sequence[str], opening: bool) -> list[Ids]:
         return [np.frombuffer(text.encode(), np.uint8).astype(np.int64) for text in texts]
+
+    def decode(self, ids: Ids) -> str:
+        return b"".join(b"<EOS>" if each == self.eos else bytes([each]) for each in ids).decode(errors="replace")
 
 
 class HuggingFace:
@@ -61,6 +66,9 @@ class HuggingFace:
             doubled = opening and len(ids) > 1 and ids[0] == ids[1] == bos and each.special_tokens_mask[0]
             found.append(ids[1:] if doubled else ids)
         return found
+
+    def decode(self, ids: Ids) -> str:
+        return str(self._backend.decode(ids.tolist(), skip_special_tokens=False))
 
     def encode_with_offsets(self, text: str) -> tuple[Ids, Ids]:
         """Also where each token starts and ends, in characters."""

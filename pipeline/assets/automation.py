@@ -1,0 +1,68 @@
+"""Jobs, schedules and sensors. They all run without being switched on."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import dagster as dg
+
+from pipeline.assets.dataset import group_name
+from pipeline.build.catalog import source_signature
+from pipeline.build.context import Build
+from pipeline.config.load import Project, load_project
+from pipeline.errors import PipelineError, printable
+
+
+def job(name: str, description: str, assets: Iterable[dg.AssetsDefinition]) -> Any:
+    # A process per step would cost seconds each. `shards` spreads its own work over the cores.
+    return dg.define_asset_job(name, list(assets), description=description, executor_def=dg.in_process_executor)
+
+
+def schedule(target: Any, cron: str, timezone: str) -> dg.ScheduleDefinition:
+    return dg.ScheduleDefinition(
+        job=target,
+        cron_schedule=cron,
+        execution_timezone=timezone,
+        description=target.description,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )
+
+
+def source_sensor(project: Project, name: str, target: Any) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=f"watch_{group_name(name)}",
+        job=target,
+        description="Rebuilds once the source has changed, and has then stayed the same for one interval.",
+        minimum_interval_seconds=project.config.settle_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def watch(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        # A cursor, since a `run_key` is remembered for ever and would miss a source that changes back.
+        seen, requested = json.loads(context.cursor or "[null, null]")
+        try:
+            build = Build(load_project(project.path), name)
+            now = source_signature(build)
+        except PipelineError as error:
+            return dg.SkipReason(printable(str(error)))
+        is_built = now == build.facts("catalog").get("_signature") and seen is None
+        context.update_cursor(json.dumps([now, now if now == seen or is_built else requested]))
+        if is_built or now == requested:
+            return dg.SkipReason("The source has not changed.")
+        return dg.RunRequest() if now == seen else dg.SkipReason("The source has changed; waiting for it to settle.")
+
+    return watch
+
+
+def config_sensor(project: Project) -> dg.SensorDefinition:
+    @dg.sensor(
+        name="shardwright_config",
+        description="Fails while the config differs from the one that these definitions were loaded from.",
+        minimum_interval_seconds=project.config.settle_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def notice() -> dg.SkipReason:
+        if project.is_outdated:
+            raise dg.Failure(f"{project.path} has changed. Runs use it already; reload the definitions for the rest.")
+        return dg.SkipReason("The definitions follow the config.")
+
+    return notice

@@ -1,0 +1,39 @@
+"""`pipeline ui`: runs `dagster dev` on loopback, and reloads it when the config is edited."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import urllib.request
+from contextlib import suppress
+
+from pipeline.cli.home import dagster_home
+from pipeline.config.load import Project, config_digest
+
+
+def serve(project: Project, port: int) -> int:
+    home = dagster_home(project)
+    settings = {
+        **os.environ,
+        "DAGSTER_HOME": str(home),
+        "PIPELINE_CONFIG": str(project.path),
+        "DAGSTER_DISABLE_TELEMETRY": "1",
+    }
+    command = [sys.executable, "-m", "dagster", "dev", "-m", "pipeline.definitions", "-h", "127.0.0.1", "-p", str(port)]
+    server, loaded = subprocess.Popen(command, env=settings, process_group=0), project.digest
+    for name in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(name, lambda *_: server.send_signal(signal.SIGINT))
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            return server.wait(1)
+        if (now := config_digest(project.path)) != loaded and _reload(port):
+            loaded = now
+
+
+def _reload(port: int) -> bool:
+    query = json.dumps({"query": "mutation { reloadWorkspace { __typename } }"}).encode()
+    request = urllib.request.Request(f"http://127.0.0.1:{port}/graphql", query, {"Content-Type": "application/json"})
+    with suppress(OSError), urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120):
+        return True
+    return False

@@ -1,0 +1,124 @@
+"""A dataset and its versions, as plain data."""
+
+from contextlib import suppress
+from typing import Any
+
+from pipeline.build.catalog import source_has_changed
+from pipeline.build.context import Build
+from pipeline.build.ledger import reasons
+from pipeline.build.step import last_verdicts
+from pipeline.build.steps import STEPS
+from pipeline.errors import PipelineError, StoreError
+from pipeline.store.chunks import stored_files
+from pipeline.store.digests import file_digest
+from pipeline.store.history import read_history
+from pipeline.store.tables import read_table
+from pipeline.store.version import Version
+from pipeline.threads import threaded
+
+Data = dict[str, Any]
+
+
+def _counts(version: Version) -> Data:
+    return {
+        name: {"records": s.records, "samples": s.samples, "failed": s.failed} for name, s in version.splits.items()
+    }
+
+
+def _blocking(build: Build) -> list[Data]:
+    """What stopped the last build. Later steps' verdicts are older."""
+    failed = (
+        [each for each in last_verdicts(build, step) if each["blocking"] and not each["passed"]] for step in STEPS
+    )
+    return next(filter(None, failed), [])
+
+
+def status(build: Build) -> Data:
+    data: Data = {"dataset": build.name, "version": None, "blocked_by": [each["name"] for each in _blocking(build)]}
+    try:
+        if build.folder.latest() is not None:
+            version, times = (
+                build.folder.open(),
+                {each["version"]: each["published"] for each in read_history(build.folder)},
+            )
+            data |= {
+                "version": version.version,
+                "published": times.get(version.version, version.created),
+                "splits": _counts(version),
+            }
+            data["source_changed"] = source_has_changed(build)
+    except PipelineError as error:
+        data["error"] = str(error)
+    return data
+
+
+def describe(build: Build, version: Version) -> Data:
+    folder, history = build.folder, {each["version"]: each for each in read_history(build.folder)}
+    versions = []
+    for name in folder.versions():
+        with suppress(StoreError):
+            each, names = folder.open(name), [pin for pin, pinned in folder.pins().items() if pinned == name]
+            time, size = (
+                history.get(name, {}).get("published", each.created),
+                sum(s.samples for s in each.splits.values()),
+            )
+            versions.append(
+                {
+                    "version": name,
+                    "time": time,
+                    "samples": size,
+                    "names": ["latest"] * (name == folder.latest()) + names,
+                }
+            )
+    return {
+        "dataset": build.name,
+        "version": version.version,
+        "created": version.created,
+        "recipe": version.recipe,
+        "options": version.options,
+        "fields": {
+            name: {"in": "xy"[field.target], "dtype": field.dtype, "shape": field.shape, "columns": field.columns}
+            for name, field in version.fields.items()
+        },
+        "vocabularies": {name: len(values) for name, values in version.vocabularies.items()},
+        "splits": _counts(version),
+        "checks": history.get(version.version, {}).get("checks", []),
+        "versions": sorted(versions, key=lambda each: each["time"], reverse=True),
+    }
+
+
+def failures(build: Build, limit: int) -> Data:
+    """Of the last build, published or not."""
+    data: Data = {"dataset": build.name, "blocked_by": _blocking(build), "ledger": None, "failed": [], "excluded": []}
+    if {each["name"] for each in data["blocked_by"]} - {check.name for step in STEPS[4:] for check in step.checks}:
+        return data  # It stopped before its ledger, and an older one would mislead.
+    path = build.table_path("samples") if build.facts("samples") else build.folder.path(build.folder.open().records)
+    ledger = read_table(path)
+    return data | {
+        "ledger": str(path),
+        "failed": reasons(ledger, "failed", limit),
+        "excluded": reasons(ledger, "excluded", limit),
+    }
+
+
+def verify(build: Build, version: Version) -> Data:
+    """Reads every byte, whatever a file's times say."""
+
+    def problem(file: Any) -> str | None:
+        try:
+            return (
+                None
+                if file_digest(build.folder.path(file)) == file.sha256
+                else f"{build.folder.root / file.path} does not match its checksum."
+            )
+        except (StoreError, OSError) as error:
+            return str(error)
+
+    files = version.tables + (
+        [] if problem(version.chunks) else stored_files(read_table(build.folder.path(version.chunks)))
+    )
+    if damaged := list(filter(None, threaded(problem, files))):
+        with suppress(OSError):  # The next build then reads them again too, and mends them.
+            (build.folder.work / "checksums.parquet").unlink()
+    size = sum(file.size for file in files)
+    return {"dataset": build.name, "version": version.version, "files": len(files), "bytes": size, "damaged": damaged}

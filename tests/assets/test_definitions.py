@@ -1,0 +1,128 @@
+import re
+import signal
+import subprocess
+import sys
+import time
+
+import dagster as dg
+import pytest
+
+from pipeline import build_definitions
+from pipeline.reports.markup import as_markdown, code_block
+from pipeline.reports.pictures import Section
+from tests.support.recipes import write_scripts
+from tests.support.songs import write_set
+from tests.support.workspace import Workspace
+
+
+def metadata_of(result, step):
+    (made,) = result.asset_materializations_for_node(f"data__{step}")
+    return {name: each.value for name, each in made.metadata.items()}
+
+
+def test_everything_is_described_and_counts_are_numbers(songs):
+    definitions = build_definitions(songs.config)
+    assert all(each.description for asset in definitions.assets for each in (*asset.specs, *asset.check_specs))
+    result = definitions.resolve_job_def("build_data").execute_in_process()
+    ledger, made = metadata_of(result, "samples"), metadata_of(result, "manifest")
+    assert (
+        ledger["train samples"] + ledger["val samples"] == made["dagster/row_count"] > ledger["dagster/row_count"] == 12
+    )
+    assert "sample_id" in [column.name for column in ledger["dagster/column_schema"].columns]
+    assert (made["samples"].count("data:image/png"), made["distributions"].count("data:image/png")) == (8, 6)
+
+
+def test_users_text_is_code_in_markdown():
+    (row,) = as_markdown(Section("", ["a"], [["![x](http://127.0.0.1/x) ``|\n<b>"]])).split("\n")[2:]
+    assert re.fullmatch(r"\| ``` !\[x\]\(http://127.0.0.1/x\) ``[^|`]*<b> ``` \|", row)
+    assert code_block("```\n# out") == "````\n```\n# out\n````"
+
+
+def test_a_change_to_the_config_changes_the_code_version_of_the_asset_that_uses_it(songs):
+    def versions():
+        return {
+            spec.key.path[1]: spec.code_version for spec in build_definitions(songs.config).resolve_all_asset_specs()
+        }
+
+    before = versions()
+    songs.configure(split={"val": 0.4})
+    assert [name for name, version in versions().items() if version != before[name]] == ["splits"]
+
+
+def test_loaded_definitions_never_ignore_an_edited_config(songs):
+    definitions = build_definitions(songs.config)
+    songs.configure(filter=[["overall_difficulty", ">", 6]])
+    assert (
+        metadata_of(definitions.resolve_job_def("build_all").execute_in_process(), "samples")["excluded records"] == 6
+    )
+    with pytest.raises(dg.Failure, match=r"pipeline\.yaml has changed"):
+        definitions.resolve_sensor_def("shardwright_config")()
+
+
+def test_a_datasets_own_schedule_replaces_the_global_one(songs):
+    own = {**songs.dataset, "schedule": "0 4 * * *"}
+    songs.configure(
+        {"schedule": "0 3 * * *", "timezone": "Asia/Tokyo", "datasets": {"data": songs.dataset, "all": own}}
+    )
+    definitions = build_definitions(songs.config)
+    dg.Definitions.validate_loadable(definitions)
+    groups = {
+        (each.cron_schedule, each.execution_timezone, each.default_status.name): {
+            key.path[0] for key in definitions.resolve_job_def(each.job_name).asset_layer.executable_asset_keys
+        }
+        for each in definitions.schedules
+    }
+    assert groups == {("0 3 * * *", "Asia/Tokyo", "RUNNING"): {"data"}, ("0 4 * * *", "Asia/Tokyo", "RUNNING"): {"all"}}
+    assert "Did you mean 'Asia/Tokyo'" in songs.configure({"timezone": "Asia/Tokio"}).refused()
+
+
+def test_the_sensor_waits_for_a_change_to_settle_and_sees_one_that_is_undone(songs):
+    songs.configure(watch=True).build()
+    sensor, context = build_definitions(songs.config).resolve_sensor_def("watch_data"), dg.build_sensor_context()
+
+    def fires(ticks):
+        return [isinstance(sensor(context), dg.RunRequest) for _ in range(ticks)]
+
+    assert fires(2) == [False, False]
+    for seed in (20, 0):
+        write_set(songs.source / "set 0", 21)
+        assert fires(1) == [False]
+        write_set(songs.source / "set 0", seed)
+        assert fires(3) == [False, True, False]
+
+
+def test_a_team_can_merge_the_definitions_and_depend_on_a_manifest(songs):
+    @dg.asset(deps=[["data", "manifest"]])
+    def model():
+        return songs.manifest.version
+
+    own = dg.Definitions([model], jobs=[dg.define_asset_job("train", "*model")], executor=dg.multiprocess_executor)
+    result = dg.Definitions.merge(build_definitions(songs.config), own).resolve_job_def("train").execute_in_process()
+    assert result.output_for_node("model") == songs.latest
+
+
+def test_a_second_run_waits_and_cancelling_the_first_keeps_its_finished_work(tmp_path):
+    space = Workspace(tmp_path, recipe="tests.support.recipes:Scripted", split={"val": 0}).configure({"workers": 1})
+    write_scripts(space, a={"padding": "x" * (3 << 20)}, b={"waits_for": str(tmp_path / "go")})
+
+    def start():
+        return subprocess.Popen(
+            [sys.executable, "-m", "pipeline", "build"],
+            env=space.environment(),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    with start() as first:
+        try:
+            while not (tmp_path / "go.waiting").exists() and first.poll() is None:
+                time.sleep(0.1)
+            second = start()
+            assert second.stderr.readline() == "data: waiting for another build\n"
+            first.send_signal(signal.SIGINT)
+            errors = first.communicate(timeout=60)[1]
+        finally:
+            (tmp_path / "go").touch()
+    assert (first.returncode, "Traceback" in errors, "Interrupted" in errors) == (130, False, True)
+    assert "1 encoded, 1 reused" in second.communicate(timeout=60)[0]

@@ -1,0 +1,78 @@
+import json
+
+import jsonschema
+import pytest
+import yaml
+from PIL import Image
+
+from tests.support.songs import chart, write_set
+from tests.support.workspace import REPOSITORY
+
+
+@pytest.fixture
+def init(space, monkeypatch):
+    """Gives the dataset that `init` wrote, once it has been validated."""
+    space.config.unlink()
+    monkeypatch.chdir(space.root)
+
+    def init(source, files=()):
+        for name, text in dict(files).items():
+            (space.root / name).parent.mkdir(exist_ok=True)
+            (space.root / name).write_text(text)
+        assert space.pipeline("init", source).exit_code == space.pipeline("validate").exit_code == 0
+        (dataset,) = yaml.safe_load(space.config.read_text())["datasets"].values()
+        return dataset
+
+    return init
+
+
+def test_songs_get_their_commonest_key_count(space, init):
+    write_set(space.source / "a", charts={"a.osu": chart(keys=5), "b.osu": chart(keys=5), "c.osu": chart(keys=7)})
+    assert init("source")["options"] == {"keys": 5}
+
+
+def test_ready_made_splits_and_the_label_are_found(init):
+    dataset = init("my: data", {f"my: data/{name}.csv": "Title\nID;Target;a\n1;2;3" for name in ("train", "test")})
+    assert dataset["source"] == {"train": "my: data/train.csv", "test": "my: data/test.csv"}
+    assert (dataset["recipe"], dataset["options"]) == ("table", {"label": "Target", "id": "ID"})
+
+
+@pytest.mark.parametrize("files", [{"source/a.txt": "Once"}, {"source/a.jsonl": '{"prompt": "a", "completion": "b"}'}])
+def test_text_is_recognised(init, files):
+    assert init("source", files)["recipe"] == "text"
+
+
+def test_images_are_recognised_and_nothing_is_overwritten(space, init):
+    Image.new("RGB", (2, 2)).save(space.source / "a.png")
+    assert init("source", {"source/a.txt": "black", "workspace.yaml": "mine"})["recipe"] == "captions"
+    before = space.config.read_text()
+    assert space.pipeline("init").exit_code == 2
+    assert (space.config.read_text(), (space.root / "workspace.yaml").read_text()) == (before, "mine")
+
+
+@pytest.mark.parametrize(
+    ("source", "recipe", "option"),
+    [
+        ("beatmaps/songs", "beatmaps", 4),
+        ("tables/adult.csv", "table", "income"),
+        ("captions/coco", "captions", 299),
+        ("text", "text", "bytes"),
+    ],
+)
+def test_real_sources_are_recognised(corpus, init, source, recipe, option):
+    dataset = init(corpus / source)
+    assert (dataset["recipe"], next(iter(dataset["options"].values()))) == (recipe, option)
+
+
+def test_the_checked_in_schema_is_the_codes_and_tells_right_from_wrong(space):
+    schema, config = (
+        json.loads(space.pipeline("schema").stdout),
+        yaml.safe_load((REPOSITORY / "pipeline.yaml").read_text()),
+    )
+    assert schema == json.loads((REPOSITORY / "pipeline.schema.json").read_text()), (
+        "pipeline schema > pipeline.schema.json"
+    )
+    jsonschema.validate(config, schema)
+    config["datasets"]["mania7k"]["options"]["keys"] = 19
+    with pytest.raises(jsonschema.ValidationError, match="19 is greater"):
+        jsonschema.validate(config, schema)
