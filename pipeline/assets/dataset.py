@@ -144,7 +144,7 @@ class DatasetAssets:
                     passed=passed,
                     check_name=check,
                     severity=dg.AssetCheckSeverity.ERROR if blocking[check] else dg.AssetCheckSeverity.WARN,
-                    metadata={"message": dg.MetadataValue.md(code_block(message))},
+                    description=code_block(message),  # It is shown as markdown, and quotes users' files.
                 )
             if not outcome.version:  # Dagster would otherwise record a materialization by itself.
                 raise dg.Failure("A check failed, and nothing was written.", allow_retries=False)

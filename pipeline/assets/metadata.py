@@ -43,7 +43,7 @@ def metadata(build: Build, step: str, outcome: Outcome, seconds: float) -> dict[
     if step == "manifest":
         version = build.folder.open(facts["version"])
         columns, sections = (
-            {name: f"{f.dtype} {list(f.shape)}" for name, f in version.fields.items()},
+            {name: f"{f.dtype} {list(f.shape) or ''}".strip() for name, f in version.fields.items()},
             list(pictures(build, version)),
         )
         counts = {f"{name} samples": each.samples for name, each in version.splits.items()}

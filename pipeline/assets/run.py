@@ -57,8 +57,8 @@ def materialize(builds: Sequence[Build], home: Path, listener: Listener) -> list
         step = made.asset_key.to_user_string().removeprefix(f"{report.name}/")
         report.facts[step] = {key: entry.value for key, entry in made.metadata.items()}
     for check in result.get_asset_check_evaluations():
-        blocking, message = check.severity == dg.AssetCheckSeverity.ERROR, str(check.metadata["message"].value)
-        message = "\n".join(message.split("\n")[1:-1])  # It is a block of code.
+        blocking = check.severity == dg.AssetCheckSeverity.ERROR
+        message = "\n".join(str(check.description).split("\n")[1:-1])  # It is a block of code.
         report_of(check.asset_key).checks.append(CheckReport(check.check_name, check.passed, blocking, message))
     for event in result.get_step_failure_events():
         report, failure = report_of(keys[str(event.step_key)]), event.step_failure_data

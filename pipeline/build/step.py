@@ -122,6 +122,8 @@ class TableStep(Step):
                 files = {name: (build.folder.work / name).stat().st_size for name in output.files}
                 stamp = Stamp(inputs, digest(inputs, output.observed), len(output.table), output.facts, files)
                 write_stamped(build.table_path(self.name), output.table, stamp)
+                del output
+                pa.default_memory_pool().release_unused()  # Arrow would keep it from numpy, and the next step.
             verdicts = self.remember(build, {check.name: check.judge(build) for check in self.active_checks(build)})
             return Outcome(stamp.version, build.table_path(self.name), stamp.rows, stamp.facts, verdicts)
 

@@ -48,7 +48,10 @@ def run_all(build: Build, work: Callable[[Task], T], entries: Task, verb: str) -
 
 def _with_threads(threads: int, work: Callable[[Task], T], task: Task) -> T:
     pa.set_cpu_count(threads)  # Where units are fewer than cores, a recipe may use the rest.
-    return work(task)
+    try:
+        return work(task)
+    finally:
+        pa.default_memory_pool().release_unused()  # The worker may now idle while later steps need the room.
 
 
 def _follow_parent() -> None:

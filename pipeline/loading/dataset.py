@@ -1,7 +1,8 @@
 """A split as PyTorch's `Dataset`, and arrays as its tensors."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -41,11 +42,15 @@ class SplitDataset(Dataset[Any]):
         """A finished batch for a ticket. Any other `DataLoader` asks with a list, and gets samples."""
         if not isinstance(indices, Ticket):
             return [self[index] for index in indices]
-        epoch, positions = indices
+        return self.read(indices)()
+
+    def read(self, ticket: Ticket) -> Callable[[], Any]:
+        """Reads a batch now, and returns what applies the maps to it."""
+        epoch, positions = ticket
         if empty := not len(positions) and self.chain.has_maps:
             positions = np.zeros(1, np.int64)
         batch = self.pair(self.chain.samples.block(self.chain.numbers(epoch, positions)).read())
-        return self.maps.batch(batch, epoch, positions, empty) if self.chain.has_maps else batch
+        return partial(self.maps.batch, batch, epoch, positions, empty) if self.chain.has_maps else lambda: batch
 
     def pair(self, batch: Batch) -> Pair:
         x, y = ({name: torch.from_numpy(batch[name]) for name in names} for names in self._sides)

@@ -45,8 +45,11 @@ class _Timed(Dataset[Any]):
         self._dataset = dataset
 
     def __getitem__(self, ticket: Ticket) -> tuple[Any, float]:
+        """Only the maps are timed: without workers, threads do the reading."""
+        finish = self._dataset.read(ticket)
         start = time.perf_counter()
-        return each_leaf(_for_the_pipe, self._dataset.__getitems__(ticket)), time.perf_counter() - start
+        batch, seconds = finish(), time.perf_counter() - start
+        return each_leaf(_for_the_pipe, batch), seconds
 
 
 class _Queue:
@@ -59,7 +62,7 @@ class _Queue:
 
 
 class Workers:
-    """Where handing a batch over takes longer than making it, they retire, and the loader goes on without them."""
+    """Where handing a batch over takes longer than its maps, they retire, and the loader goes on without them."""
 
     def __init__(self, dataset: SplitDataset, settings: LoaderSettings, context: Any) -> None:
         self._dataset, self._settings, self._context = dataset, settings, context
@@ -69,7 +72,7 @@ class Workers:
 
     @property
     def retired(self) -> bool:
-        return self._timed >= _TRIAL and self._waited > 1.25 * self._worked
+        return self._timed >= _TRIAL and self._waited > self._worked
 
     def _start(self) -> DataLoader[Any]:
         return DataLoader(

@@ -96,14 +96,18 @@ def test_the_demo_passes_in_the_browser_and_a_broken_source_fails_with_its_reaso
             page.goto(f"{server.url}/assets/data/samples?view=checks&checkDetail=failure_count")
 
         materialize("SUCCESS")
-        expect(page.get_by_text("Passed").first).to_be_visible()
+        expect(page.get_by_text("1 of 25 records failed").first).to_be_visible()
         page.screenshot(path=f"{pictures}/passed.png")
         page.goto(f"{server.url}/assets/data/manifest")
-        page.get_by_role("row").filter(has_text="distributions").first.wait_for()
-        page.screenshot(path=f"{pictures}/manifest.png")
+        page.get_by_role("row").filter(has_text=re.compile(r"^samples.*Show Markdown")).first.get_by_text(
+            "Show Markdown"
+        ).click()
+        expect(page.get_by_role("dialog").locator("img[src^='data:image/png']")).to_have_count(8)
+        page.wait_for_timeout(500)
+        page.screenshot(path=f"{pictures}/samples.png")
 
         for song in sorted(space.store.glob("work/demo-*/*/audio.wav"))[:2]:
             song.write_text("not audio")
         materialize("FAILURE")
-        expect(page.get_by_text("Failed").first).to_be_visible()
+        expect(page.get_by_text("4 records failed: audio can't be decoded").first).to_be_visible()
         page.screenshot(path=f"{pictures}/failed.png")

@@ -24,9 +24,14 @@ def with_accelerate(store):
     accelerator = Accelerator(cpu=True)
     loader = load_bundle(store, batch_size=16, device=accelerator.device).train_loader
     model, loader = accelerator.prepare(Model(1, 1), loader)
+    accelerator.register_for_checkpointing(loader)
     for _ in range(2):
         for x, y in loader:
             accelerator.backward(model(**x, **y)["loss"])
+        accelerator.save_state("state")
+        accelerator.wait_for_everyone()
+        loader.set_epoch(9)
+        accelerator.load_state("state")
 
 
 def with_lightning(store):
