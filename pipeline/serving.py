@@ -4,11 +4,13 @@ import json
 import os
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -21,6 +23,7 @@ from pipeline.loading.chain import Chain
 from pipeline.loading.dataset import Tensors
 from pipeline.loading.loader import Loader
 from pipeline.loading.manifest import Manifest, open_manifest
+from pipeline.loading.order import Positions
 from pipeline.loading.samples import Samples
 from pipeline.loading.stages import Split
 
@@ -87,20 +90,47 @@ def prepare(
         _account(build, skip_failed)
         fitted.STEP.run(build)
         made = Manifest(build.folder, replace(draft(build), version=version.version))
-        split = Split(Chain(Samples(made.folder, made.stored, "train")))  # Its mappings outlive the folder.
-        return Prepared(split.records(metadata=())["sample_id"].to_pylist(), made.records(), split.loader(**settings))
+        found = Samples(made.folder, made.stored, "train")  # Its mappings outlive the folder.
+        ids = Split(Chain(found)).records(metadata=())["sample_id"].to_pylist()
+        order = _as_given(ids, build)
+        loader = Split(Chain(found, arrangement=order)).loader(**settings)
+        return Prepared([ids[at] for at in order], made.records(), loader)
+
+
+def _as_given(ids: list[str], build: Build) -> Positions:
+    """A build orders files by name, and a caller pairs the answers with their own list."""
+    root = catalog.sources_of(build)[""].root
+    places = {os.path.relpath(path, root): at for at, path in enumerate(build.config.patterns)}
+
+    def place(name: str) -> int:
+        within = (name, name.rpartition(":")[0], *map(str, PurePosixPath(name).parents))
+        return next((places[each] for each in within if each in places), len(places))
+
+    known = {name: place(name) for name in set(ids)} if len(places) > 1 else {}
+    return np.argsort([known.get(name, 0) for name in ids], kind="stable")
 
 
 def _patterns(source: Any, scratch: Path) -> list[str]:
-    items: Any = [source] if isinstance(source, str | os.PathLike | Mapping) else source
-    if isinstance(items, Sequence) and items and all(isinstance(each, str | os.PathLike) for each in items):
-        return [os.path.abspath(os.path.expanduser(each)) for each in items]
-    if isinstance(items, pa.Table):
-        pq.write_table(items, path := scratch / "rows.parquet")
-    elif hasattr(items, "to_parquet"):
-        items.to_parquet(path := scratch / "rows.parquet", index=False)
+    path = scratch / "rows.parquet"
+    if isinstance(source, pa.Table):
+        pq.write_table(source, path)
+    elif hasattr(source, "to_parquet"):  # Parquet refuses a column of mixed types, and a CSV file would hold text.
+        mixed = [
+            name
+            for name, kind in source.dtypes.items()
+            if kind == "object" and source[name].dropna().map(type).nunique() > 1
+        ]
+        source.astype(dict.fromkeys(mixed, "string")).to_parquet(path, index=False)
     else:
-        (path := scratch / "rows.json").write_text(json.dumps(list(items), default=str))
+        items: list[Any] = [source] if isinstance(source, str | os.PathLike | Mapping) else list(source)
+        if not items:
+            raise ConfigError("There is nothing to prepare: the source is empty.")
+        if all(isinstance(each, str | os.PathLike) for each in items):
+            paths = Counter(os.path.abspath(os.path.expanduser(each)) for each in items)
+            if len(paths) < len(items):
+                raise ConfigError(f"{paths.most_common(1)[0][0]} is given twice, and would give its samples once.")
+            return list(paths)
+        (path := scratch / "rows.json").write_text(json.dumps(items, default=str))
     return [str(path)]
 
 

@@ -108,3 +108,17 @@ def test_a_prompt_ends_where_its_answer_would_start(tmp_path):
     space.build()
     for row in ({"prompt": "Why?"}, {"messages": [{"role": "user", "content": "Why?"}]}):
         assert bytes(inputs(prepare(space.store, [row]))["input_ids"][0].tolist()) == b"User: Why?\n\nAssistant:"
+
+
+def test_files_come_in_the_order_given_and_never_twice(demos):
+    store, paths = demos["captions"].store, [demos["captions"].demo / name for name in ("007.bmp", "002.bmp")]
+    together = prepare(store, iter(paths))
+    assert together.sample_ids == ["007.bmp", "002.bmp"]
+    assert_same(inputs(together), inputs([x for path in paths for x in prepare(store, path)]))
+    with pytest.raises(PipelineError, match="is given twice"):
+        prepare(store, paths * 2)
+
+
+def test_a_frame_may_have_columns_of_mixed_types(demos):
+    x = inputs(prepare(demos["table"].store, pd.DataFrame([ROW, {**ROW, "tickets": "0"}])))
+    assert x["features"][0].tolist() == x["features"][1].tolist()

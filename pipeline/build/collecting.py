@@ -16,6 +16,7 @@ from pipeline.store.chunks import stored_files
 from pipeline.store.history import read_history
 from pipeline.store.tables import read_table
 
+_VERSION = "[0-9a-f]" * 16
 GRACE = timedelta(days=7)
 
 
@@ -61,7 +62,7 @@ def _garbage(build: Build, kept: dict[str, str]) -> list[Path]:
         *(
             path
             for home in ("versions", "exports")
-            for path in folder.root.glob(f"{home}/*")
+            for path in folder.root.glob(f"{home}/{_VERSION}")
             if path.is_dir() and path.name not in kept
         ),
         *(path for path, chunks in listed.items() if needed.isdisjoint(file.path for file in stored_files(chunks))),

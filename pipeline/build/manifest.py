@@ -54,7 +54,8 @@ def _existing(build: Build, name: str) -> Version | None:
         shards = stored_files(read_table(build.folder.path(version.chunks)))
     except StoreError:
         return None
-    return None if damaged(build, version.tables + shards) else version
+    whole = Version.is_intact(build.folder.manifest_path(name)) and not damaged(build, version.tables + shards)
+    return version if whole else None
 
 
 def _write_tables(build: Build, version: Version) -> Version:

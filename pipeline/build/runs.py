@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -58,15 +59,33 @@ def run_step(build: Build, name: str) -> Outcome:
         verdicts = {spec_valid.name: spec_valid.judge(build, run, version)}
         if not verdicts[spec_valid.name].passed:
             return Outcome(None, path, 0, {}, verdicts)
-        spec = yaml.safe_load(decode(run.spec.read_bytes()))
+        spec = decode(run.spec.read_bytes())
         if publishing():
-            spec["data"] = {key: value for key, value in spec["data"].items() if key != "val"} | _data_paths(
-                build, version
+            write_text(
+                path, _pointed(spec, _data_paths(build, version), {"dataset": build.name, "version": version.version})
             )
-            spec["shardwright"] = {"dataset": build.name, "version": version.version}
-            write_text(path, yaml.safe_dump(spec, sort_keys=False, allow_unicode=True))
         facts = {"dataset": build.name, "version": version.version, "published": publishing()}
-        return Outcome(digest(version.version, repr(spec)), path, version.splits["train"].samples, facts, verdicts)
+        return Outcome(digest(version.version, spec), path, version.splits["train"].samples, facts, verdicts)
+
+
+def _nodes(text: str) -> Any:
+    return yaml.compose(text, yaml.SafeLoader)
+
+
+def _pointed(spec: str, paths: dict[str, str], origin: dict[str, str]) -> str:
+    """Works on YAML's nodes, so that every other value stays as it was written."""
+
+    def changed(node: Any, without: tuple[str, ...], added: list[Any]) -> Any:
+        return yaml.MappingNode(node.tag, [pair for pair in node.value if pair[0].value not in without] + added)
+
+    def pairs(values: dict[str, Any]) -> list[Any]:
+        return list(_nodes(yaml.safe_dump(values)).value)
+
+    top = _nodes(spec)
+    top.value = [
+        (key, changed(node, ("train", "val"), pairs(paths)) if key.value == "data" else node) for key, node in top.value
+    ]
+    return str(yaml.serialize(changed(top, ("shardwright",), pairs({"shardwright": origin})), allow_unicode=True))
 
 
 def _data_paths(build: Build, version: Version) -> dict[str, str]:

@@ -20,6 +20,8 @@ class Chain:
     batch_size: int | None = None
     drop_last: bool = False
     batch_maps: tuple[Callable[..., Any], ...] = ()
+    arrangement: Positions | None = None
+    """The samples' numbers, where their order is given."""
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -38,5 +40,7 @@ class Chain:
         return bool(self.sample_maps or self.batch_maps)
 
     def numbers(self, epoch: int, positions: Positions) -> Positions:
+        if self.arrangement is not None:
+            return self.arrangement[positions]
         slots = Order(len(self.samples), self.seed, self.buffer).at(epoch, positions)
         return self.weights.samples(slots, f"{self.seed}/{epoch}") if self.weights else slots

@@ -120,5 +120,7 @@ def verify(build: Build, version: Version) -> Data:
     if damaged := list(filter(None, threaded(problem, files))):
         with suppress(OSError):  # The next build then reads them again too, and mends them.
             (build.folder.work / "checksums.parquet").unlink()
+    if not Version.is_intact(path := build.folder.manifest_path(version.version)):
+        damaged.append(f"{path} does not match its checksum.")
     size = sum(file.size for file in files)
     return {"dataset": build.name, "version": version.version, "files": len(files), "bytes": size, "damaged": damaged}

@@ -8,6 +8,7 @@ from typing import Any
 from pipeline.errors import StoreError
 from pipeline.store.atomic import write_json
 from pipeline.store.chunks import StoredFile
+from pipeline.store.digests import digest
 from pipeline.store.fields import Field, fields_to_json
 from pipeline.store.index import Blocks
 
@@ -73,7 +74,14 @@ class Version:
             "splits": {name: split.to_json() for name, split in self.splits.items()},
             **{name: file._asdict() for name, file in self.files.items()},
         }
-        write_json(path, {"format": FORMAT, **vars(self), **parts})
+        content = {"format": FORMAT, **vars(self), **parts}
+        write_json(path, {**content, "checksum": digest(content)})
+
+    @staticmethod
+    def is_intact(path: Path) -> bool:
+        """Of a manifest that can be read."""
+        content = json.loads(path.read_bytes())
+        return bool(content.pop("checksum") == digest(content))
 
     @classmethod
     def read(cls, path: Path) -> "Version":
@@ -83,6 +91,7 @@ class Version:
                 raise StoreError(
                     f"{path} has format {found!r}, and this release reads format {FORMAT}. Upgrade shardwright."
                 )
+            del data["checksum"]
             parts = {
                 "fields": {name: Field.from_json(field) for name, field in data["fields"].items()},
                 "splits": {name: SplitInfo.from_json(split) for name, split in data["splits"].items()},

@@ -177,3 +177,14 @@ def test_help_and_the_reporting_commands_load_neither_dagster_nor_torch(table):
 def test_an_unbuilt_dataset_gets_one_line(songs, command):
     result = songs.pipeline(command, "data")
     assert (result.exit_code, result.stderr.count("\n"), "pipeline build" in result.stderr) == (1, 1, True)
+
+
+def test_verify_covers_the_manifest_and_gc_leaves_a_users_export(table):
+    path = table.store / "versions" / write(table, "1,a,x", "2,a,y").build().version / "manifest.json"
+    path.write_text(path.read_text().replace('"y"', '"z"'))
+    assert table.pipeline("verify", "data").exit_code == 1
+    table.build()
+    assert (table.manifest.vocab("labels"), table.pipeline("verify", "data").exit_code) == (["x", "y"], 0)
+    table.pipeline("export", "data", "--to", table.store / "exports/mine")
+    table.pipeline("gc")
+    assert (table.store / "exports/mine/train.parquet").exists()

@@ -114,6 +114,9 @@ def test_a_run_is_held_against_its_data_and_then_points_at_an_export(space):
 
 def test_a_run_on_other_data_points_at_the_manifest(space):
     write_spec(space, {})
+    odd = "extra: {save: no, id: 0123}\n"
+    (space.root / "spec.yaml").write_text((space.root / "spec.yaml").read_text() + odd)
     assert with_run(space.configure(recipe="captions", options={"size": 4})).pipeline("build").exit_code == 0
     path = yaml.safe_load((space.root / "store/runs/my-run.yaml").read_text())["data"]["train"]
+    assert odd in (space.root / "store/runs/my-run.yaml").read_text()
     assert load_bundle(path).manifest.version == space.latest
