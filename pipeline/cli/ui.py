@@ -21,12 +21,17 @@ def serve(project: Project, port: int) -> int:
         "DAGSTER_DISABLE_TELEMETRY": "1",
     }
     command = [sys.executable, "-m", "dagster", "dev", "-m", "pipeline.definitions", "-h", "127.0.0.1", "-p", str(port)]
-    server, loaded = subprocess.Popen(command, env=settings, process_group=0), project.digest
+    # First, since a shell's background job ignores SIGINT, and the server would inherit that and never stop.
+    stops: list[int] = []
     for name in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(name, lambda *_: server.send_signal(signal.SIGINT))
+        signal.signal(name, lambda number, frame: stops.append(number))
+    server, loaded = subprocess.Popen(command, env=settings, process_group=0), project.digest
     while True:
+        if stops:
+            stops.clear()
+            server.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
-            return server.wait(1)
+            return server.wait(0.5)
         if (now := config_digest(project.path)) != loaded and _reload(port):
             loaded = now
 

@@ -112,6 +112,7 @@ def test_a_second_run_waits_and_cancelling_the_first_keeps_its_finished_work(tmp
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
         )
 
     with start() as first:

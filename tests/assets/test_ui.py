@@ -4,12 +4,14 @@ import json
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -52,7 +54,8 @@ def running_ui(space):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "pipeline", "ui", "--port", str(port)]
-    with subprocess.Popen(command, cwd=space.root, env=space.environment()) as process:
+    ignoring = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)  # As a shell's background job is.
+    with subprocess.Popen(command, preexec_fn=ignoring, cwd=space.root, env=space.environment()) as process:
         try:
             eventually((server := Server(port)).assets)
             yield server
