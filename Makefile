@@ -2,7 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test bench
+# Ray and SeaweedFS run in a network that has only loopback, and every process there ends with the command.
+ISOLATED := PATH="$(CURDIR)/.venv/seaweedfs/bin:$$PATH" unshare $(if $(filter 0,$(shell id -u)),,--map-root-user) \
+	--net --pid --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"' -
+
+.PHONY: demo test test-cluster bench
 
 demo: .venv/base
 	$(BIN)/pipeline build
@@ -12,15 +16,21 @@ test: .venv/with-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
-bench: .venv/with-bench
+test-cluster: .venv/with-test .venv/seaweedfs
+	$(ISOLATED) $(BIN)/pytest tests/cluster $(ONLY:%=-k %)
+
+bench: .venv/with-bench .venv/seaweedfs
 	@# LitData brings a torchvision that it doesn't use here, and that a CPU build of torch can't import.
 	@$(BIN)/pip uninstall --quiet --quiet --yes torchvision
-	$(BIN)/python -m benchmarks $(ONLY)
+	$(ISOLATED) $(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+.venv/seaweedfs: | $(BIN)/pip
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge seaweedfs=4.18
 
 .venv/base: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) .

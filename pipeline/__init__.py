@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pipeline.loading.manifest import Manifest as Manifest
     from pipeline.loading.manifest import open_manifest as open_manifest
     from pipeline.loading.stages import mix as mix
+    from pipeline.recipes.files import File as File
     from pipeline.recipes.options import Options as Options
     from pipeline.recipes.protocol import Chunk as Chunk
     from pipeline.recipes.protocol import Excluded as Excluded
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from pipeline.recipes.protocol import Recipe as Recipe
     from pipeline.recipes.protocol import Record as Record
     from pipeline.recipes.protocol import Unit as Unit
-    from pipeline.recipes.source import File as File
     from pipeline.recipes.source import Source as Source
     from pipeline.serving import prepare as prepare
     from pipeline.store.fields import Affine as Affine
@@ -40,7 +40,8 @@ _HOMES = {
     "build_definitions": "pipeline.assets.project",
     "Options": "pipeline.recipes.options",
     **dict.fromkeys(("Chunk", "Excluded", "Failed", "Recipe", "Record", "Unit"), "pipeline.recipes.protocol"),
-    **dict.fromkeys(("File", "Source"), "pipeline.recipes.source"),
+    "File": "pipeline.recipes.files",
+    "Source": "pipeline.recipes.source",
     **dict.fromkeys(("Affine", "Field", "Lookup", "Pack", "Scale", "Span"), "pipeline.store.fields"),
 }
 __all__ = list(_HOMES)

@@ -20,6 +20,26 @@ class StoreError(PipelineError):
     """A stored version is missing or damaged."""
 
 
+class BucketError(PipelineError):
+    """S3 can't be used. That says nothing of what it holds."""
+
+
+class Unreachable(BucketError):
+    """It doesn't answer."""
+
+
+class Refused(BucketError, PermissionError):
+    """It denies access."""
+
+
+class CacheError(PipelineError):
+    """The local cache of downloads can't be used."""
+
+
+class NoRoom(CacheError):
+    """Its cap is too low."""
+
+
 class StateError(PipelineError, ValueError):
     """A loader can't resume from this state."""
 
@@ -43,7 +63,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def in_bytes(size: int) -> str:
+def in_bytes(size: float) -> str:
     scale, unit = next((each for each in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB")) if size >= each[0]), (1e3, "kB"))
     return f"{size / scale:,.1f} {unit}"
 

@@ -26,18 +26,10 @@ from pipeline.loading.manifest import Manifest, open_manifest
 from pipeline.loading.order import Positions
 from pipeline.loading.samples import Samples
 from pipeline.loading.stages import Split
+from pipeline.store.locations import joined
 
 _NEEDED = ("source_present", "schema_consistent")
-_CHECKS = (
-    "no_leakage",
-    "split_balance",
-    "failure_count",
-    "splits_not_empty",
-    "cut_rate",
-    "unknown_rate",
-    "drift",
-    "stable",
-)
+_CHECKS = [check.name for module in (splits, samples, fitted) for check in module.STEP.checks]
 
 
 @dataclass(frozen=True)
@@ -99,7 +91,7 @@ def prepare(
 
 def _as_given(ids: list[str], build: Build) -> Positions:
     """A build orders files by name, and a caller pairs the answers with their own list."""
-    root = catalog.sources_of(build)[""].root
+    root = build.facts("catalog")["_root"]
     places = {os.path.relpath(path, root): at for at, path in enumerate(build.config.patterns)}
 
     def place(name: str) -> int:
@@ -126,7 +118,7 @@ def _patterns(source: Any, scratch: Path) -> list[str]:
         if not items:
             raise ConfigError("There is nothing to prepare: the source is empty.")
         if all(isinstance(each, str | os.PathLike) for each in items):
-            paths = Counter(os.path.abspath(os.path.expanduser(each)) for each in items)
+            paths = Counter(joined(os.getcwd(), os.path.expanduser(each)) for each in items)
             if len(paths) < len(items):
                 raise ConfigError(f"{paths.most_common(1)[0][0]} is given twice, and would give its samples once.")
             return list(paths)

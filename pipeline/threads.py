@@ -8,6 +8,8 @@ from functools import partial
 from itertools import islice, repeat
 from typing import TypeVar
 
+import pyarrow as pa
+
 T = TypeVar("T")
 U = TypeVar("U")
 
@@ -17,6 +19,15 @@ _MOST_THREADS = 4  # More than these only queue for memory.
 def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, _MOST_THREADS)
+
+
+def with_cores(cores: int, job: Callable[[], T]) -> T:
+    """In a worker. Where units are fewer than cores, a recipe may use the rest."""
+    pa.set_cpu_count(cores)
+    try:
+        return job()
+    finally:
+        pa.default_memory_pool().release_unused()  # The worker may now idle while later steps need the room.
 
 
 def in_order(pool: Executor, jobs: Iterable[Callable[[], T]], ahead: int) -> Iterator[T]:

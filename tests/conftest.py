@@ -8,10 +8,11 @@ from tests.support.workspace import Workspace
 
 
 @pytest.fixture(autouse=True)
-def _own_environment(monkeypatch):
-    for name in ("PIPELINE_CONFIG", "PIPELINE_PUBLISH", "DAGSTER_HOME"):
+def _own_environment(monkeypatch, tmp_path_factory):
+    for name in ("PIPELINE_CONFIG", "PIPELINE_PUBLISH", "DAGSTER_HOME", "PIPELINE_CACHE_SIZE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+    monkeypatch.setenv("PIPELINE_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 @pytest.fixture(scope="session")

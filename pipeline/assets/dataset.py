@@ -55,7 +55,7 @@ class _Turn(ExitStack):
             if project is not known:
                 say(f"{known.path.name} has changed since these definitions were loaded; using it as it is now")
             if all(project.config.store != each.config.store for each in self._projects.values()):
-                self.enter_context(holding(store_lock(project.config.store), say))
+                self.enter_context(holding(store_lock(project.store), say))
             self._projects[known.path] = project
         return self._projects[known.path]
 

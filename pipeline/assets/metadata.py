@@ -1,5 +1,6 @@
 """What the UI shows of a materialization."""
 
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -28,7 +29,7 @@ def metadata(build: Build, step: str, outcome: Outcome, seconds: float) -> dict[
         name: dg.MetadataValue.json(value) if isinstance(value, dict | list) else value for name, value in facts.items()
     }
     columns, sections, counts = dict[str, str](), [], dict[str, int]()
-    if outcome.path.suffix == ".parquet":
+    if (path := Path(outcome.path)).suffix == ".parquet":
         columns = {
             column.name: str((getattr(column.type, "index_type", None) and column.type.value_type) or column.type)
             for column in pq.read_schema(outcome.path)
@@ -55,6 +56,6 @@ def metadata(build: Build, step: str, outcome: Outcome, seconds: float) -> dict[
         "dagster/row_count": outcome.rows,
         **({"dagster/column_schema": schema} if columns else {}),
         "path": dg.MetadataValue.path(outcome.path),
-        "file bytes": outcome.path.stat().st_size if outcome.path.exists() else 0,
+        **({"file bytes": path.stat().st_size} if path.exists() else {}),
         "seconds": round(seconds, 3),
     }

@@ -21,7 +21,7 @@ from pipeline.store.hashing import hash_keys
 from pipeline.store.packer import Row
 from pipeline.store.records import KEY, read_records
 from pipeline.store.runs import expand, offsets
-from pipeline.store.tables import as_arrow, coded, distinct, numbers, or_zero
+from pipeline.store.tables import as_arrow, coded, distinct, numbers, or_else
 from pipeline.threads import threaded
 
 _MOST_CELLS = 1_000_000  # Of metadata that is copied here for people to see. The pipeline reads it on demand.
@@ -64,7 +64,7 @@ def _compute(build: Build) -> Output:
     if whole.any():
         ids = pc.if_else(whole, names.dictionary_decode(), ids)
     unreadable = np.flatnonzero(whole & verdicts.are("failed") & numbers(units["bulk"])[unit])
-    counts = {name: or_zero(records[name]) for name in ("samples", *COUNTS)}
+    counts = {name: or_else(records[name], 0) for name in ("samples", *COUNTS)}
     first_row = np.cumsum(counts["samples"], dtype=np.int32) - counts["samples"]  # It may wrap, and then wraps back.
     starts = np.flatnonzero(position == 0)
     first_row -= np.repeat(first_row[starts], np.diff(starts, append=len(position)))
@@ -76,7 +76,7 @@ def _compute(build: Build) -> Output:
     columns = {
         "sample_id": ids,
         "unit": names,
-        "shard_path": coded(numbers(shard_paths.indices.fill_null(-1))[chunk], shard_paths.dictionary),
+        "shard_path": coded(or_else(shard_paths.indices, -1)[chunk], shard_paths.dictionary),
         "valid": verdicts.are("kept"),
         "error": verdicts.reason,
         "status": verdicts.status,

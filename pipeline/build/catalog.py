@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,19 +12,21 @@ import pyarrow as pa
 
 from pipeline.build.context import Build
 from pipeline.build.entries import CATALOG, file_rows, reason_for
-from pipeline.build.fingerprints import fingerprint_all, quick_look
+from pipeline.build.fingerprints import SOURCES, fingerprint_all, quick_look
 from pipeline.build.frozen import frozen_state
 from pipeline.build.probing import probe_all
 from pipeline.build.stamps import Facts
 from pipeline.build.step import Check, Output, TableStep, Verdict
 from pipeline.config.models import DEMO
 from pipeline.demo import demo_source
-from pipeline.errors import BuildError, ConfigError, count, listing
+from pipeline.errors import BucketError, BuildError, CacheError, ConfigError, count, listing
 from pipeline.recipes.protocol import Recipe, Unit
 from pipeline.recipes.source import Source
-from pipeline.store.atomic import write_json
+from pipeline.store.atomic import as_json
 from pipeline.store.digests import digest
 from pipeline.store.fields import fields_to_json
+from pipeline.store.history import Start, read_history
+from pipeline.store.locations import is_url
 from pipeline.store.packer import Row
 
 
@@ -47,6 +50,8 @@ def _calling_the_recipe(build: Build) -> Iterator[None]:
         yield
     except ConfigError as error:
         raise ConfigError(f"datasets.{build.name}.{error}") from error
+    except (BucketError, CacheError):
+        raise
     except Exception as error:
         raise BuildError(f"The recipe {build.config.recipe} failed: {reason_for(error, build.found.files)}") from error
 
@@ -58,10 +63,7 @@ def _units(build: Build, recipe: Recipe[Any], sources: dict[str, Source]) -> lis
 
 def _signature(units: list[tuple[str, Unit]]) -> str:
     return digest(
-        [
-            (split, unit.name, unit.data, [quick_look(file.path) for file in unit.files.values()])
-            for split, unit in units
-        ]
+        [(split, unit.name, unit.data, [quick_look(file) for file in unit.files.values()]) for split, unit in units]
     )
 
 
@@ -80,13 +82,15 @@ def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
         if times > 1:
             splits = " and ".join(split or "the source" for split, unit in units if unit.name == name)
             raise ConfigError(f"datasets.{build.name}.source: {name} is in both {splits}.")
-    paths = (file.path for _, unit in units for file in unit.files.values())
-    found, identity = fingerprint_all(paths, build.folder.work / "hashes.parquet", build.say), _recipe_identity(build)
+    files = (file for _, unit in units for file in unit.files.values())
+    found, identity = fingerprint_all(build, files, SOURCES), _recipe_identity(build)
     rows = [
         {
             **_row(split, unit),
-            "key": digest(identity, {role: found[file.path].sha256 for role, file in unit.files.items()}, unit.data),
-            "bytes": sum(found[file.path].size for file in unit.files.values()),
+            "key": digest(
+                identity, {role: found[file.location].sha256 for role, file in unit.files.items()}, unit.data
+            ),
+            "bytes": sum(found[file.location].size for file in unit.files.values()),
             "files": list(file_rows(unit, found)),
             "data": text,
         }
@@ -101,7 +105,8 @@ def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
         [(row["unit"], row["split"], row.get("data"), [(f["role"], f["sha256"]) for f in row["files"]]) for row in rows]
     )
     missing = [each for source in sources.values() for each in source.missing]
-    return rows, {"_missing": missing, "_content": content, "_signature": signature}
+    root = next(iter(sources.values())).root
+    return rows, {"_missing": missing, "_content": content, "_signature": signature, "_root": root}
 
 
 def _row(split: str, unit: Unit) -> Row:
@@ -110,6 +115,8 @@ def _row(split: str, unit: Unit) -> Row:
 
 
 def _compute(build: Build) -> Output:
+    build.folder.files.reach()
+    start = Start(time.time(), len(read_history(build.folder)))
     recipe = build.found.kind(build.config.options, build.serving and build.serving.schema, bool(build.serving))
     rows, seen = _survey(build, recipe)
     answers = probe_all(build, recipe, [row for row in rows if "error" not in row])
@@ -120,6 +127,7 @@ def _compute(build: Build) -> Output:
         "files": sum(len(row["files"]) for row in rows),
         "bytes": sum(row["bytes"] for row in rows),
         **seen,
+        "_start": start,
         "_measure": "bytes" if all(row["bulk"] for row in rows) else "units",
     }
     if probes := {row["unit"]: json.loads(row["probe"]) for row in rows if "probe" in row}:
@@ -150,7 +158,9 @@ def _columns(recipe: Recipe[Any]) -> dict[str, None]:
 def _source_identities(build: Build) -> list[str]:
     """As written, which survives a moved project, and resolved, which survives another spelling."""
     written = sorted(map(os.path.normpath, build.config.patterns))
-    resolved = sorted(os.path.realpath(build.project.path.parent / pattern) for pattern in written)
+    resolved = sorted(
+        each if is_url(each) else os.path.realpath(build.project.path.parent / each) for each in build.config.patterns
+    )
     return [digest(build.config.recipe, patterns) for patterns in (written, resolved)]
 
 
@@ -163,23 +173,23 @@ def remember_source(build: Build) -> None:
         "bytes": facts["bytes"],
         "content": facts["_content"],
     }
-    write_json(build.folder.root / "source.json", held)
+    build.folder.files.write("source.json", as_json(held))
 
 
 def source_has_changed(build: Build) -> bool | None:
     """By content, since the last published version. None where that is not known."""
     try:
-        before = json.loads((build.folder.root / "source.json").read_bytes())["content"]
-    except (OSError, ValueError, KeyError, TypeError):
+        before = json.loads(build.folder.files.read("source.json") or "")["content"]
+    except (ValueError, KeyError, TypeError):
         return None
     return bool(_survey(build, build.found.kind(build.config.options))[1]["_content"] != before)
 
 
 def _held_before(build: Build, measure: str) -> int:
     try:
-        held = json.loads((build.folder.root / "source.json").read_bytes())
+        held = json.loads(build.folder.files.read("source.json") or "")
         return int(held[measure]) if set(held["source"]) & set(_source_identities(build)) else 0
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError):
         return 0
 
 

@@ -16,7 +16,7 @@ from pipeline.store.dataset import DatasetFolder
 from pipeline.store.fields import PAD_VALUE, Field, Lookup, Scale, text_vocabularies
 from pipeline.store.records import DICTIONARIES, read_records
 from pipeline.store.runs import Whole, offsets
-from pipeline.store.tables import distinct, numbers, read_table
+from pipeline.store.tables import distinct, or_else
 from pipeline.store.version import Ranges, Version
 from pipeline.threads import threaded
 
@@ -38,12 +38,12 @@ class Dictionary:
 def dictionaries(folder: DatasetFolder, version: Version) -> dict[str, Dictionary]:
     if not (names := text_vocabularies(version.fields)):
         return {}
-    chunks, found = read_table(folder.path(version.chunks)), {}
+    chunks, found = folder.table(version.chunks), {}
     chunk = np.arange(len(chunks))
     lists = read_records(folder, chunks, chunk, np.zeros_like(chunk), [DICTIONARIES])[0]
     for at, name in enumerate(names):
         entries = pc.list_element(lists.cast(pa.list_(pa.list_(pa.string()))), at)
-        sizes = numbers(pc.list_value_length(entries).fill_null(0)).astype(np.int64)
+        sizes = or_else(pc.list_value_length(entries), 0).astype(np.int64)
         found[name] = Dictionary(*distinct(pc.list_flatten(entries)), offsets(sizes))
     return found
 
@@ -134,7 +134,7 @@ def take_census(
 
     def count_block(start: int) -> list[tuple[Any, Any]]:
         found: list[tuple[Any, Any]] = []
-        for name, values in samples.block(np.arange(start, min(start + size, len(samples)))).read().items():
+        for name, values in samples.read(np.arange(start, min(start + size, len(samples)))).items():
             if isinstance(step := fields[name].step, Lookup):
                 columns = np.ascontiguousarray(values.reshape(-1, len(step.names)).T)
                 found += zip(step.names, map(pc.value_counts, columns), strict=True)

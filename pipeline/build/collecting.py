@@ -1,89 +1,89 @@
 """`pipeline gc`: deletes old versions, and the shards that nothing needs."""
 
-import shutil
+import time
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from datetime import datetime
 from typing import Any
 
 import pyarrow.compute as pc
+import yaml
 
 from pipeline.build.context import Build
-from pipeline.build.encoding import receipts
-from pipeline.config.specs import value_at
-from pipeline.errors import StoreError
+from pipeline.build.receipts import read_receipts
+from pipeline.store.bucket import Listed
 from pipeline.store.chunks import stored_files
+from pipeline.store.claims import Claims, read_claims, remove
+from pipeline.store.dataset import VERSION, manifest_name
 from pipeline.store.history import read_history
-from pipeline.store.tables import read_table
 
-_VERSION = "[0-9a-f]" * 16
-GRACE = timedelta(days=7)
+GRACE = 7 * 86_400
+FRESH = 86_400
+"""Seconds for which a file in a bucket stays, since a build on another host may be about to use it."""
+
+Files = dict[str, Listed]
 
 
-def _last_current(build: Build) -> dict[str, datetime]:
+def _last_current(build: Build, files: Files) -> dict[str, float]:
     """When each version was superseded. One that was never published counts from when it was made."""
-    folder, history = build.folder, read_history(build.folder)
-    times = {
-        name: datetime.fromtimestamp(folder.manifest_path(name).stat().st_mtime, UTC) for name in folder.versions()
-    }
-    ends = [datetime.fromisoformat(entry["published"]) for entry in history[1:]] + [datetime.now(UTC)]
-    return times | {
-        entry["version"]: end for entry, end in zip(history, ends, strict=False) if entry["version"] in times
-    }
+    history = read_history(build.folder)
+    times = {name: each.time for name in build.folder.versions() if (each := files.get(manifest_name(name)))}
+    ends = [datetime.fromisoformat(entry["published"]).timestamp() for entry in history[1:]] + [time.time()]
+    return times | {each["version"]: end for each, end in zip(history, ends, strict=False) if each["version"] in times}
 
 
-def spared(build: Build, keep: int) -> dict[str, str]:
+def _of_runs(build: Build) -> dict[str, str]:
+    store, reasons = build.project.store, {}
+    for name in (name for name in store.list("runs") if name.endswith(".yaml")):
+        with suppress(yaml.YAMLError, KeyError, TypeError):
+            version = yaml.load(store.read(name) or "", yaml.BaseLoader)["shardwright"]["version"]
+            reasons[version] = f"named by the run {name.removeprefix('runs/').removesuffix('.yaml')}"
+    return reasons
+
+
+def _spared(build: Build, times: dict[str, float], keep: int, claims: Claims) -> dict[str, str]:
     """The reason for each version that stays."""
-    times, folder = _last_current(build), build.folder
-    reasons = {
-        name: "superseded in the last 7 days" for name, time in times.items() if datetime.now(UTC) - time < GRACE
-    }
+    reasons = dict.fromkeys(claims.versions, "published or pinned in the last day")
+    reasons |= {name: "superseded in the last 7 days" for name, at in times.items() if time.time() - at < GRACE}
     reasons |= dict.fromkeys(sorted(times, key=times.__getitem__, reverse=True)[:keep], f"among the newest {keep}")
-    for path in (build.project.config.store / "runs").glob("*.yaml"):
-        reasons[value_at(path, "shardwright", "version")] = f"named by the run {path.stem}"
+    reasons |= _of_runs(build)
     reasons[build.config.fitted_from or ""] = "named by fitted_from"
-    reasons |= {version: f"pinned as {name}" for name, version in folder.pins().items()}
-    reasons[folder.latest() or ""] = "latest"
+    reasons |= {version: f"pinned as {name}" for name, version in build.folder.pins().items()}
+    reasons[build.folder.latest() or ""] = "latest"
     return {name: reasons[name] for name in times if name in reasons}
 
 
-def _garbage(build: Build, kept: dict[str, str]) -> list[Path]:
+def _garbage(build: Build, files: Files, kept: dict[str, str]) -> Files:
     """Finished work on today's units stays too, for a blocked or interrupted build to go on from."""
-    folder = build.folder
-    needed = {file.path for name in kept for file in stored_files(read_table(folder.path(folder.open(name).chunks)))}
-    keys = build.table("catalog", "key")["key"].combine_chunks() if build.facts("catalog") else None
-    listed = {}
-    for path in receipts(folder).glob("*.parquet"):
-        with suppress(StoreError):
-            listed[path] = chunks = read_table(path)
-            if keys is not None:
-                needed |= {file.path for file in stored_files(chunks.filter(pc.is_in(chunks["key"], keys)))}
-    return [
-        *(
-            path
-            for home in ("versions", "exports")
-            for path in folder.root.glob(f"{home}/{_VERSION}")
-            if path.is_dir() and path.name not in kept
-        ),
-        *(path for path, chunks in listed.items() if needed.isdisjoint(file.path for file in stored_files(chunks))),
-        *(
-            path
-            for path in folder.shards.glob("*")
-            if path.suffix in (".parquet", ".tmp") and f"shards/{path.name}" not in needed
-        ),
-    ]
+    folder, receipts = build.folder, dict(read_receipts(build.folder))
+    needed = {file.path for name in kept for file in stored_files(folder.table(folder.open(name).chunks))}
+    if build.facts("catalog"):
+        keys = build.table("catalog", "key")["key"].combine_chunks()
+        needed |= {f.path for each in receipts.values() for f in stored_files(each.filter(pc.is_in(each["key"], keys)))}
+    needed |= {name for name, each in receipts.items() if any(file.path in needed for file in stored_files(each))}
+
+    def is_garbage(name: str) -> bool:
+        home, second, *_ = name.split("/")
+        if home == "shards":
+            return name.endswith((".parquet", ".tmp")) and name not in needed
+        return bool(VERSION.fullmatch(second)) and second not in kept
+
+    oldest = time.time() - FRESH if folder.files.is_remote else float("inf")
+    return {name: each for name, each in files.items() if each.time < oldest and is_garbage(name)}
 
 
 def collect(build: Build, keep: int, dry_run: bool) -> dict[str, Any]:
     """Deletes nothing where a version that stays can't be read, since its shards are then unknown."""
+    report: dict[str, Any] = {"dataset": build.name}
+
+    def choose(claims: Claims) -> Files:
+        files = {
+            n: each for home in ("shards", "versions", "exports") for n, each in build.folder.files.list(home).items()
+        }
+        kept = _spared(build, times := _last_current(build, files), keep, claims)
+        garbage, removed = _garbage(build, files, kept), [name for name in times if name not in kept]
+        report.update(kept=kept, removed=removed, bytes=sum(each.size for each in garbage.values()), dry_run=dry_run)
+        return garbage
+
     with build.locked():
-        kept = spared(build, keep)
-        garbage, removed = _garbage(build, kept), [name for name in build.folder.versions() if name not in kept]
-        size = sum(file.stat().st_size for path in garbage for file in (path, *path.glob("*")) if file.is_file())
-        for path in () if dry_run else garbage:
-            if path.is_dir():
-                (path / "manifest.json").unlink(missing_ok=True)  # First, so that no version is ever half there.
-                shutil.rmtree(path)
-            else:
-                path.unlink()
-    return {"dataset": build.name, "kept": kept, "removed": removed, "bytes": size, "dry_run": dry_run}
+        choose(read_claims(build.folder)) if dry_run else remove(build.folder, choose)
+    return report

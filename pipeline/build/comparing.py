@@ -10,7 +10,7 @@ from pipeline.build.observing import Observed, observe
 from pipeline.build.step import Check, Verdict
 from pipeline.errors import StoreError, count, listing
 from pipeline.recipes.verdicts import STATUSES
-from pipeline.store.tables import codes_in, numbers, read_table
+from pipeline.store.tables import codes_in, numbers, or_else
 from pipeline.store.version import SPLITS, Version
 
 _FIRST = Verdict(True, "There is no earlier version to compare with.")
@@ -67,7 +67,7 @@ def _renumbered(previous: Version, version: Version) -> list[str]:
 
 
 def _kept(build: Build, version: Version) -> tuple[pa.ChunkedArray, np.ndarray, np.ndarray]:
-    ledger = read_table(build.folder.path(version.records), ("sample_id", "split", "status", "group"))
+    ledger = build.folder.table(version.records, ("sample_id", "split", "status", "group"))
     kept = codes_in(ledger["status"], STATUSES) == 0
     return (
         ledger["sample_id"].filter(kept),
@@ -85,9 +85,9 @@ def _moved(build: Build, previous: Version, version: Version) -> list[str]:
         return []
     # Ids that can't repeat are row numbers, which pass to other rows. Only its group then tells a record.
     by_group = build.recipe.duplicates == "impossible"
-    before = numbers(pc.index_in(groups, pa.array(old_groups)).fill_null(-1)) if by_group else np.zeros(0, int)
+    before = or_else(pc.index_in(groups, pa.array(old_groups)), -1) if by_group else np.zeros(0, int)
     if not (before >= 0).any():  # Another column changes every group.
-        before = numbers(pc.index_in(ids, old_ids).fill_null(-1))
+        before = or_else(pc.index_in(ids, old_ids), -1)
     moved = np.flatnonzero((before >= 0) & (old[before] != new)).tolist()
     first = [f"{ids[row]} ({SPLITS[old[before[row]]]} to {SPLITS[new[row]]})" for row in moved[:3]]
     return [f"{count(len(moved), 'record')} changed split: {listing(first, total=len(moved))}."] if first else []

@@ -1,7 +1,7 @@
 """What every step knows of the dataset that it builds."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +12,16 @@ import pyarrow as pa
 from pipeline.build.locks import holding
 from pipeline.build.stamps import Facts, read_stamp
 from pipeline.config.load import Project
-from pipeline.config.models import DatasetConfig
+from pipeline.config.models import DEMO, DatasetConfig
 from pipeline.errors import ConfigError, StoreError
 from pipeline.recipes.protocol import Recipe, metadata_schema
 from pipeline.recipes.registry import Found, find_recipe
+from pipeline.store.atomic import write_table
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.fields import Field
+from pipeline.store.locations import is_url, joined
 from pipeline.store.records import METADATA, column_named, read_records
-from pipeline.store.tables import numbers, read_table
+from pipeline.store.tables import or_else, read_table, table_of
 from pipeline.store.version import Version
 
 
@@ -38,7 +40,7 @@ class Build:
 
     @cached_property
     def folder(self) -> DatasetFolder:
-        return DatasetFolder(self.project.config.store / self.name)
+        return DatasetFolder(self.project.store / self.name)
 
     @cached_property
     def found(self) -> Found:
@@ -72,7 +74,7 @@ class Build:
             found = {name: name if name in (known := schema.names) else column_named(name, known) for name in names}
         except KeyError as error:
             raise ConfigError(f"datasets.{self.name}.{setting}: {error.args[0]}") from None
-        places = numbers(chunk.fill_null(-1)), numbers(position.fill_null(0))
+        places = or_else(chunk, -1), or_else(position, 0)
         columns = [METADATA + name for name in dict.fromkeys(found.values())]
         table = read_records(self.folder, self.table("shards"), *places, columns)
         return {name: table[METADATA + real].cast(schema.field(real).type) for name, real in found.items()}
@@ -87,6 +89,24 @@ class Build:
     def table(self, step: str, *columns: str) -> pa.Table:
         """What a step last materialized: these columns, or all."""
         return read_table(self.table_path(step), columns or None)
+
+    def recall(self, memo: str, columns: Sequence[str]) -> list[list[Any]]:
+        """A memo only saves work, so one that is missing or damaged is empty."""
+        table = table_of(self.folder.files.read(f"work/{memo}.parquet"))
+        return [
+            table[name].to_pylist() if table and set(columns) <= set(table.column_names) else [] for name in columns
+        ]
+
+    def remember(self, memo: str, table: pa.Table) -> None:
+        with suppress(OSError):  # A store may be read-only.
+            write_table(self.folder.files.local / (name := f"work/{memo}.parquet"), table)
+            self.folder.files.send(name)
+
+    def local_folders(self) -> list[str]:
+        """What must exist on another machine, for it to do this build's work."""
+        folders = [joined(self.project.path.parent, each) for each in self.config.patterns if each != DEMO]
+        folders += [str(self.folder.work)] * (self.config.patterns == [DEMO]) + [self.folder.files.location]
+        return sorted({str(next(filter(Path.exists, (Path(f), *Path(f).parents)))) for f in folders if not is_url(f)})
 
     def previous(self) -> Version | None:
         """The last published version. A damaged one is no reason not to publish another."""

@@ -11,7 +11,7 @@ from pipeline.store.version import SplitInfo, Version
 
 def _work_file(build: Build, name: str) -> StoredFile:
     path = build.table_path(name)
-    return StoredFile(path.relative_to(build.folder.root).as_posix(), path.stat().st_size, "")
+    return StoredFile(path.relative_to(build.folder.files.local).as_posix(), path.stat().st_size, "")
 
 
 def unfitted(build: Build) -> Version:

@@ -1,27 +1,19 @@
 """What a worker does: encodes some units into shards of its own, and leaves a receipt for them."""
 
-import uuid
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from pipeline.build.entries import CHANGED, Entry, reason_for
+from pipeline.build.entries import CHANGED, Entry, reason_for, with_local_files
+from pipeline.build.receipts import write_receipt
 from pipeline.build.records import Converter
 from pipeline.errors import BuildError
 from pipeline.recipes.protocol import Chunk, Recipe, Record, Rejected, Unit
 from pipeline.recipes.registry import explain
 from pipeline.store.arrays import Arrays
-from pipeline.store.atomic import write_table
-from pipeline.store.chunks import CHUNKS
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.packer import Packer, Row
-
-
-def receipts(folder: DatasetFolder) -> Path:
-    """A receipt is written after the shards that it names, so whatever it lists is finished work."""
-    return folder.shards / "receipts"
 
 
 def failure(key: str, reason: str) -> Row:
@@ -34,9 +26,9 @@ def encode_units(
 ) -> list[Row]:
     """Returns the units' rows of the chunk table."""
     packer, converter, rows = Packer(folder), Converter(recipe), []
-    for entry in entries:
+    for entry, unit in with_local_files(entries):
         made = []
-        for result in _chunks(recipe, converter, entry.unit):
+        for result in _chunks(recipe, converter, unit) if unit else ():
             if isinstance(result, Rejected):
                 records = [Record(name, 0, result.status, str(result)) for name in entry.unit.ids or [""]]
                 made = [packer.add(entry.key, *converter.convert(entry.unit, Chunk(records)))]
@@ -44,12 +36,12 @@ def encode_units(
                 made = [failure(entry.key, reason_for(result, own_files))]
             else:
                 made.append(packer.add(entry.key, *result))
-        if entry.has_changed():
+        if not unit or entry.has_changed():
             made = [failure(entry.key, CHANGED)]
         rows += made or [failure(entry.key, "no records: the recipe yielded nothing for this unit")]
     packer.close()
     if finished := [row for row in rows if "error" not in row]:
-        write_table(receipts(folder) / f"{uuid.uuid4().hex[:16]}.parquet", pa.Table.from_pylist(finished, CHUNKS))
+        write_receipt(folder, finished)
     return rows
 
 

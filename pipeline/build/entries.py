@@ -2,17 +2,21 @@
 
 import json
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
 from pipeline.build.fingerprints import Fingerprint, fingerprint
 from pipeline.errors import PipelineError
+from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Rejected, Unit
 from pipeline.recipes.registry import explain
-from pipeline.recipes.source import File
+from pipeline.store import cache
+from pipeline.store.bucket import THREADS, Changed, Listed
+from pipeline.store.locations import is_url
+from pipeline.threads import threaded
 
 CRASHED = "crashed: its worker died, perhaps in a decoder or for want of memory"
 CHANGED = "changed during the build: the next build will read it again"
@@ -48,13 +52,13 @@ CATALOG = pa.schema(
 class Entry:
     key: str
     unit: Unit
-    seen: dict[str, Fingerprint]
+    seen: dict[File, Fingerprint]
 
     @classmethod
     def of(cls, row: dict[str, Any]) -> "Entry":
         """From a row of the catalog."""
-        files = {f["role"]: File(f["name"], os.fsdecode(f["path"]), f["sha256"]) for f in row["files"]}
-        seen = {os.fsdecode(f["path"]): Fingerprint(f["size"], f["stamp"], f["sha256"]) for f in row["files"]}
+        files = {f["role"]: _file(f) for f in row["files"]}
+        seen = {_file(f): Fingerprint(f["size"], f["stamp"], f["sha256"]) for f in row["files"]}
         data, probe = (json.loads(row.get(name) or "null") for name in ("data", "probe"))
         return cls(row["key"], Unit(row["unit"], files, data, row["prefix"], row["ids"], row["bulk"], probe), seen)
 
@@ -64,12 +68,39 @@ class Entry:
 
     def has_changed(self) -> bool:
         """If so, what was read must not be cached under the old content's key."""
-        return any(fingerprint(path, seen).sha256 != seen.sha256 for path, seen in self.seen.items())
+        return any(fingerprint(file, seen).sha256 != seen.sha256 for file, seen in self.seen.items())
+
+
+def _file(row: dict[str, Any]) -> File:
+    location = os.fsdecode(row["path"])
+    listed = Listed(row["size"], row["stamp"], 0) if is_url(location) and row["sha256"] else None
+    return File(row["name"], location, row["sha256"], listed)
+
+
+def with_local_files(entries: Sequence[Entry]) -> Iterator[tuple[Entry, Unit | None]]:
+    """Each with its unit, whose files are on this machine. None where an object is no longer as the catalog saw it."""
+    downloads = {file.download for entry in entries for file in entry.unit.files.values()}
+    if not downloads - {None}:
+        yield from ((entry, entry.unit) for entry in entries)
+        return
+    lease = cache.Lease(filter(None, downloads))
+
+    def fetched(entry: Entry) -> tuple[Entry, Unit | None]:
+        try:
+            files = {
+                role: File(file.name, str(lease.fetch(file.download)), file.sha256) if file.download else file
+                for role, file in entry.unit.files.items()
+            }
+        except (FileNotFoundError, Changed):
+            return entry, None
+        return entry, replace(entry.unit, files=files)
+
+    yield from threaded(fetched, entries, THREADS)
 
 
 def file_rows(unit: Unit, found: dict[str, Fingerprint]) -> Iterator[dict[str, Any]]:
     for role, file in unit.files.items():
-        yield {"role": role, "name": file.name, "path": os.fsencode(file.path), **found[file.path]._asdict()}
+        yield {"role": role, "name": file.name, "path": os.fsencode(file.location), **found[file.location]._asdict()}
 
 
 def reason_for(error: Exception, own_files: tuple[str, ...]) -> str:

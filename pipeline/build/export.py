@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from pipeline.loading.samples import Samples
 from pipeline.loading.sequences import Sequences
 from pipeline.store.atomic import replacing
 from pipeline.store.dataset import DatasetFolder
-from pipeline.store.tables import as_arrow, numbers
+from pipeline.store.tables import as_arrow
 from pipeline.store.version import SPLITS, Version
 from pipeline.threads import threaded
 
@@ -33,7 +32,7 @@ def exported_version(path: Path) -> str | None:
 
 
 def _sample_bytes(version: Version) -> int:
-    return sum(prod(field.shape) * np.dtype(field.dtype).itemsize for field in version.fields.values())
+    return sum(field.sample_bytes for field in version.fields.values())
 
 
 def export(folder: DatasetFolder, version: Version, to: Path, say: Callable[[str], None]) -> dict[str, Path]:
@@ -65,8 +64,8 @@ def export(folder: DatasetFolder, version: Version, to: Path, say: Callable[[str
 
 def _write(samples: Samples, path: Path, progress: Progress) -> None:
     version = samples.version
-    ids, counts = Origins(samples.folder, version).of_split(samples.split, ()).combine_chunks().columns
-    ends, size = np.cumsum(numbers(counts)), max(_GROUP_BYTES // max(_sample_bytes(version), 1), 1)
+    records = Origins(samples.folder, version).of_samples(samples.split)
+    size = max(_GROUP_BYTES // max(_sample_bytes(version), 1), 1)
 
     def rows(start: int) -> pa.Table:
         block = samples.block(chosen := np.arange(start, min(start + size, len(samples))))
@@ -74,7 +73,7 @@ def _write(samples: Samples, path: Path, progress: Progress) -> None:
             block.lengths if isinstance(block, Sequences) and samples.packing and not samples.packing[0].fixed else None
         )
         columns = {name: _column(values, lengths) for name, values in block.read().items()}
-        return pa.table({"sample_id": ids.take(np.searchsorted(ends, chosen, side="right")), **columns})
+        return pa.table({"sample_id": records(chosen)[0], **columns})
 
     schema = rows(len(samples) - 1).schema.with_metadata({_MARK: version.version})
     with (

@@ -1,25 +1,27 @@
-"""File hashes, remembered for as long as a file's size, times and inode stay the same."""
+"""File hashes, remembered for as long as a file's size, times and inode, or an object's tag, stay the same."""
 
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from pipeline.build.progress import Progress
-from pipeline.errors import StoreError
-from pipeline.store.atomic import write_table
+from pipeline.build.context import Build
+from pipeline.build.engines.tasks import run_all
+from pipeline.errors import NoRoom
+from pipeline.recipes.files import File
+from pipeline.store import bucket, cache
 from pipeline.store.digests import file_digest
-from pipeline.store.tables import read_table
+from pipeline.store.locations import is_url
 
 _SECOND = 10**9
-_BATCH = 32
-_THREADS = 8
+
+SOURCES, STORED = "hashes", "checksums"
+"""The two memos."""
 
 
 class Fingerprint(NamedTuple):
@@ -33,23 +35,40 @@ class Fingerprint(NamedTuple):
 _UNREADABLE = Fingerprint(0, "", "")
 
 
-def fingerprint(path: str, known: Fingerprint = _UNREADABLE) -> Fingerprint:
-    """Reads the file only if it may differ from `known`."""
-    size, stamp = _stamp(path)
+class _Unknown(NamedTuple):
+    file: File
+    size: int
+
+
+def fingerprint(file: File, known: Fingerprint = _UNREADABLE, keep: bool = False) -> Fingerprint:
+    """Reads the file only if it may differ from `known`. With `keep`, an object stays in the cache if it fits."""
+    size, stamp = _stamp(file)
     if size is None:
         return _UNREADABLE
     if stamp and stamp == known.stamp:
         return known
     try:
-        return Fingerprint(size, stamp, file_digest(path))
+        return Fingerprint(size, stamp, _hash(file, keep))
     except OSError:
         return _UNREADABLE
 
 
-def _stamp(path: str) -> tuple[int | None, str]:
+def _hash(file: File, keep: bool) -> str:
+    if not (download := file.download):
+        return file_digest(file.location)
+    if keep:
+        with suppress(NoRoom):
+            lease = cache.Lease([download], wait=False)
+            return file_digest(lease.fetch(download))
+    return bucket.download(download.url, tag=download.tag)
+
+
+def _stamp(file: File) -> tuple[int | None, str]:
+    if is_url(file.location):
+        return (file.listed.size, file.listed.tag) if file.listed else (None, "")
     now = time.time_ns()
     try:
-        status = os.stat(path)
+        status = os.stat(file.location)
     except OSError:
         return None, ""
     if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
@@ -61,46 +80,37 @@ def _stamp(path: str) -> tuple[int | None, str]:
     return status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
 
 
-def quick_look(path: str) -> tuple[int, int, int] | None:
+def quick_look(file: File) -> object:
     with suppress(OSError):
-        status = os.stat(path)
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return file.listed or ((status := os.stat(file.location)).st_size, status.st_mtime_ns, status.st_ctime_ns)
     return None
 
 
-def fingerprint_all(
-    paths: Iterable[str], cache: Path, say: Callable[[str], None], forget_others: bool = True
-) -> dict[str, Fingerprint]:
-    known = _read_cache(cache)
-    found, unknown = {}, []
-    for path in dict.fromkeys(paths):
-        if path in known and _stamp(path)[1] == known[path].stamp:
-            found[path] = known[path]
+def _fingerprint_some(keep: bool, task: Sequence[_Unknown]) -> dict[str, Fingerprint]:
+    return {each.file.location: fingerprint(each.file, keep=keep) for each in task}
+
+
+def fingerprint_all(build: Build, files: Iterable[File], memo: str) -> dict[str, Fingerprint]:
+    """By location. The memo lies in the store, so that another host needs no download either."""
+    known, found, unknown = _recall(build, memo), dict[str, Fingerprint](), []
+    for location, file in {file.location: file for file in files}.items():
+        size, stamp = _stamp(file)
+        if size is not None and not (location in known and stamp == known[location].stamp):
+            unknown.append(_Unknown(file, size))
         else:
-            unknown.append(path)
-    progress = Progress(say, "hashed", "files", len(unknown))
-    batches = [unknown[at : at + _BATCH] for at in range(0, len(unknown), _BATCH)]
-    pool = ThreadPoolExecutor(_THREADS)
+            found[location] = _UNREADABLE if size is None else known[location]
+    others = known
     try:
-        for batch in pool.map(lambda batch: {path: fingerprint(path) for path in batch}, batches):
-            found.update(batch)
-            progress.advance(len(batch))
+        for task, result in run_all(build, partial(_fingerprint_some, memo == SOURCES), unknown, "hashed", True):
+            found.update(result or {task[0].file.location: _UNREADABLE})
+        others = {} if memo == SOURCES else known
     finally:
-        pool.shutdown(cancel_futures=True)
-        kept = found if forget_others and progress.finished else {**known, **found}
-        if (kept := {path: each for path, each in kept.items() if each.stamp}) != known:
-            with suppress(OSError):  # It only saves time, and a store may be read-only.
-                _write_cache(cache, kept)
+        if (kept := {location: each for location, each in (others | found).items() if each.stamp}) != known:
+            columns = {name: [each[at] for each in kept.values()] for at, name in enumerate(Fingerprint._fields)}
+            build.remember(memo, pa.table({"path": list(map(os.fsencode, kept)), **columns}))
     return found
 
 
-def _read_cache(path: Path) -> dict[str, Fingerprint]:
-    with suppress(StoreError):
-        names, *columns = read_table(path, ["path", *Fingerprint._fields]).to_pydict().values()
-        return dict(zip(map(os.fsdecode, names), map(Fingerprint, *columns), strict=True))
-    return {}
-
-
-def _write_cache(path: Path, entries: dict[str, Fingerprint]) -> None:
-    columns = {name: [each[at] for each in entries.values()] for at, name in enumerate(Fingerprint._fields)}
-    write_table(path, pa.table({"path": list(map(os.fsencode, entries)), **columns}))
+def _recall(build: Build, memo: str) -> dict[str, Fingerprint]:
+    names, *columns = build.recall(memo, ["path", *Fingerprint._fields])
+    return dict(zip(map(os.fsdecode, names), map(Fingerprint, *columns), strict=True))

@@ -18,7 +18,7 @@ from pipeline.errors import listing
 from pipeline.store.atomic import write_table
 from pipeline.store.digests import digest
 from pipeline.store.fields import MISSING, PAD_ID, UNK_ID, Lookup, fields_to_json, lookups
-from pipeline.store.tables import numbers
+from pipeline.store.tables import numbers, or_else
 
 _SCHEMA = pa.schema(
     {
@@ -48,7 +48,7 @@ def _vocabulary(step: Lookup, counts: Counter[Any]) -> list[Any]:
 
 def _ids(step: Lookup, vocabulary: list[Any], text: Dictionary) -> Any:
     places = pc.index_in(text.values, pa.array(vocabulary[len(step.reserved) :], pa.string()))
-    ids = numbers(pc.add(places, len(step.reserved)).fill_null(UNK_ID)).astype("int32")
+    ids = or_else(pc.add(places, len(step.reserved)), UNK_ID).astype("int32")
     ids[numbers(text.values.is_null())] = PAD_ID
     return ids[text.codes]
 

@@ -1,7 +1,6 @@
 """Fitted state that outlives a version: the file that `pipeline freeze` writes, and `fitted_from`."""
 
 import json
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -13,6 +12,7 @@ from pipeline.build.context import Build
 from pipeline.decoding import decode
 from pipeline.errors import ConfigError, StoreError, listing
 from pipeline.store.atomic import write_json
+from pipeline.store.dataset import VERSION
 from pipeline.store.fields import Field, Fields, Scale, lookups
 from pipeline.store.records import find_column
 from pipeline.store.version import Version
@@ -61,7 +61,7 @@ def frozen_state(build: Build) -> State | None:
         return None
     path = build.project.path.parent / written
     try:
-        is_version = re.fullmatch("[0-9a-f]{16}", written) and not path.exists()
+        is_version = VERSION.fullmatch(written) and not path.exists()
         return State.of(build.folder.open(written)) if is_version else _read(path)
     except (ConfigError, StoreError) as error:
         raise ConfigError(f"datasets.{build.name}.fitted_from: {error}") from error

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from pipeline.errors import BuildError
+from pipeline.errors import BucketError, BuildError
+from pipeline.store.folders import Folder
 
 
 @contextmanager
@@ -19,12 +20,14 @@ def holding(path: Path, say: Callable[[str], None]) -> Iterator[None]:
             say("waiting for another build")
             lock.acquire()
         yield
+    except BucketError:
+        raise
     except OSError as error:
         raise BuildError(f"The store can't be used: {error}") from error
     finally:
         lock.release()
 
 
-def store_lock(store: Path) -> Path:
+def store_lock(store: Folder) -> Path:
     """A run holds it from its first step to its last. With one for each dataset, two runs could wait on each other."""
-    return store / ".lock"
+    return store.local / ".lock"

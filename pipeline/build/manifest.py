@@ -1,7 +1,7 @@
 """`manifest`: writes an immutable version, tests it, and only then moves `latest`."""
 
 import os
-import shutil
+import uuid
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +15,13 @@ from pipeline.build.integrity import damaged
 from pipeline.build.step import Check, Outcome, Step, Verdict, last_verdicts
 from pipeline.errors import BuildError, ConfigError, StoreError
 from pipeline.loading.samples import Samples
+from pipeline.store import history
 from pipeline.store.atomic import copy
 from pipeline.store.chunks import StoredFile, stored_files
+from pipeline.store.claims import claim
+from pipeline.store.dataset import manifest_name
 from pipeline.store.digests import text_digest
-from pipeline.store.history import note_publication
 from pipeline.store.settings import LoaderSettings
-from pipeline.store.tables import read_table
 from pipeline.store.version import Version
 
 _TRIAL_SAMPLES = 16
@@ -47,35 +48,35 @@ def _refuse_unless_checked(build: Build) -> None:
         raise BuildError("Nothing was published, since " + "\n".join(failures))
 
 
-def _existing(build: Build, name: str) -> Version | None:
+def _whole(build: Build, manifest: bytes | None) -> Version | None:
     """The version, if it was written before and is still whole. A damaged one is written again."""
     try:
-        version = build.folder.open(name)
-        shards = stored_files(read_table(build.folder.path(version.chunks)))
+        version = Version.parse(manifest or b"", "")
+        if not Version.is_intact(manifest or b"") or damaged(build, version.tables):
+            return None
+        return None if damaged(build, stored_files(build.folder.table(version.chunks))) else version
     except StoreError:
         return None
-    whole = Version.is_intact(build.folder.manifest_path(name)) and not damaged(build, version.tables + shards)
-    return version if whole else None
 
 
 def _write_tables(build: Build, version: Version) -> Version:
     """All of a version but its `manifest.json`, without which it does not exist."""
-    root, home = build.folder.root, build.folder.manifest_path(version.version).parent
+    files = build.folder.files
+    # In a bucket another builder may be writing this very version. Neither may replace a file that the other names.
+    own = f"-{uuid.uuid4().hex[:8]}" * files.is_remote
 
-    def keep(file: StoredFile, name: str) -> StoredFile:
-        copy(root / file.path, home / name)
-        return StoredFile.of(root, home / name)
+    def keep(file: StoredFile, stem: str) -> StoredFile:
+        copy(files.local / file.path, files.local / (name := f"versions/{version.version}/{stem}{own}.parquet"))
+        return build.folder.keep(name)
 
     # Named by its content: when a version is mended, this is what changes, and the old one may be in use.
     shards = text_digest([pc.struct_field(build.table("shards", "record_file")[0], "path")])[:8]
     return replace(
         version,
-        records=keep(version.records, "records.parquet"),
-        chunks=keep(version.chunks, f"chunks-{shards}.parquet"),
-        ids=version.ids and keep(version.ids, "ids.parquet"),
-        splits={
-            name: replace(each, index=keep(each.index, f"{name}.parquet")) for name, each in version.splits.items()
-        },
+        records=keep(version.records, "records"),
+        chunks=keep(version.chunks, f"chunks-{shards}"),
+        ids=version.ids and keep(version.ids, "ids"),
+        splits={name: replace(each, index=keep(each.index, name)) for name, each in version.splits.items()},
     )
 
 
@@ -100,26 +101,48 @@ def _all_verdicts(build: Build, step: Step | None) -> list[dict[str, Any]]:
     return [*_all_verdicts(build, step.upstream), *last_verdicts(build, step)] if step else []
 
 
+def _store(build: Build, name: str) -> tuple[Version, Verdict]:
+    """Of two builders, the first to write the manifest has made the version, and the other takes it."""
+    tried: list[tuple[Version, Verdict]] = []
+
+    def written(before: bytes | None) -> bytes | None:
+        version = (existing := _whole(build, before)) or _write_tables(build, draft(build))
+        tried.append((version, verdict := loads.judge(build, version)))
+        if not verdict.passed and before is None:
+            build.folder.files.delete([file.path for file in version.tables])
+        return version.dump() if verdict.passed and not existing else None
+
+    build.folder.files.update(manifest_name(name), written)
+    return tried[-1]
+
+
+def _confirm(build: Build, name: str) -> None:
+    """A `gc` on another host may have been at work since the checks."""
+    if build.folder.files.is_remote:
+        claim(build.folder, name)
+        if not _whole(build, build.folder.files.read(manifest_name(name))):
+            raise BuildError(f"Nothing was published, since files of {name} were removed meanwhile. Build again.")
+
+
 class _Step(Step):
     def run(self, build: Build) -> Outcome:
         with build.locked():
-            publish = publishing()
+            publish, folder = publishing(), build.folder
             _refuse_unless_checked(build)
             name = build.facts("fitted")["_version"]
-            existing, path = _existing(build, name), build.folder.manifest_path(name)
-            version = existing or _write_tables(build, draft(build))
-            verdicts = self.remember(build, {loads.name: (verdict := loads.judge(build, version))})
+            (version, verdict), path = _store(build, name), folder.files.where(manifest_name(name))
+            verdicts = self.remember(build, {loads.name: verdict})
             if not verdict.passed:
-                if not path.exists():
-                    shutil.rmtree(path.parent)
                 return Outcome(None, path, 0, {}, verdicts)
-            if not existing:
-                version.write(path)
-            facts = {"version": name, "previous": build.folder.latest(), "published": publish}
+            _confirm(build, name)
+            facts: dict[str, Any] = {"version": name, "previous": folder.latest(), "published": False}
             if publish:
-                note_publication(build.folder, name, _all_verdicts(build, self))
-                build.folder.publish(name, LoaderSettings(**build.config.loader.model_dump()))
-                catalog.remember_source(build)
+                loader, start = LoaderSettings(**build.config.loader.model_dump()), build.facts("catalog")["_start"]
+                if history.publish(folder, name, _all_verdicts(build, self), loader, history.Start(*start)):
+                    facts["published"] = True
+                    catalog.remember_source(build)
+                else:
+                    facts["overtaken by"] = folder.latest()
             return Outcome(name, path, sum(split.samples for split in version.splits.values()), facts, verdicts)
 
 

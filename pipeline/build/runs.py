@@ -1,27 +1,21 @@
 """`runs/NAME`: a training spec, held against its dataset and then pointed at it."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from pipeline.build.context import Build
-from pipeline.build.export import export, exported_version
+from pipeline.build.export import export
 from pipeline.build.manifest import publishing
 from pipeline.build.step import Check, Outcome, Verdict
-from pipeline.config.load import Project
 from pipeline.config.models import RunConfig
 from pipeline.config.problems import report
 from pipeline.config.specs import RunSpec, value_at, violations
 from pipeline.decoding import decode
-from pipeline.store.atomic import write_text
+from pipeline.store.dataset import manifest_name
 from pipeline.store.digests import digest
 from pipeline.store.version import Version
-
-
-def resolved_spec(project: Project, name: str) -> Path:
-    return project.config.store / "runs" / f"{name}.yaml"
 
 
 def _number(run: RunConfig, key: str) -> int | None:
@@ -53,7 +47,8 @@ def spec_valid(build: Build, run: RunConfig, version: Version) -> Verdict:
 
 def run_step(build: Build, name: str) -> Outcome:
     """With PIPELINE_PUBLISH=0 it checks the version that was just built, and writes nothing."""
-    run, path = build.project.config.runs[name], resolved_spec(build.project, name)
+    run, store = build.project.config.runs[name], build.project.store
+    path = store.where(file := f"runs/{name}.yaml")
     with build.locked():
         version = build.folder.open("latest" if publishing() else build.facts("fitted").get("_version", "latest"))
         verdicts = {spec_valid.name: spec_valid.judge(build, run, version)}
@@ -61,9 +56,8 @@ def run_step(build: Build, name: str) -> Outcome:
             return Outcome(None, path, 0, {}, verdicts)
         spec = decode(run.spec.read_bytes())
         if publishing():
-            write_text(
-                path, _pointed(spec, _data_paths(build, version), {"dataset": build.name, "version": version.version})
-            )
+            origin = {"dataset": build.name, "version": version.version}
+            store.write(file, _pointed(spec, _data_paths(build, version), origin).encode())
         facts = {"dataset": build.name, "version": version.version, "published": publishing()}
         return Outcome(digest(version.version, spec), path, version.splits["train"].samples, facts, verdicts)
 
@@ -90,10 +84,11 @@ def _pointed(spec: str, paths: dict[str, str], origin: dict[str, str]) -> str:
 
 def _data_paths(build: Build, version: Version) -> dict[str, str]:
     splits = [name for name in ("train", "val") if name in version.splits and version.splits[name].samples]
-    manifest = build.folder.manifest_path(version.version)
+    files, home = build.folder.files, f"exports/{version.version}"
     if not build.found.kind.flat:
-        return dict.fromkeys(splits, str(manifest))
-    home = build.folder.root / "exports" / version.version
-    if not all(exported_version(home / f"{name}.parquet") for name in splits):
-        export(build.folder, version, home, build.say)
-    return {name: str(home / f"{name}.parquet") for name in splits}
+        return dict.fromkeys(splits, files.where(manifest_name(version.version)))
+    names = {split: f"{home}/{split}.parquet" for split in splits}
+    if not files.list(home).keys() >= set(names.values()):
+        for split in export(build.folder, version, files.local / home, build.say):
+            files.send(f"{home}/{split}.parquet")
+    return {split: files.where(name) for split, name in names.items()}

@@ -19,7 +19,7 @@ from pipeline.store.digests import digest, text_digest
 from pipeline.store.fields import packing
 from pipeline.store.index import write_index
 from pipeline.store.records import take
-from pipeline.store.tables import codes_in, distinct, numbers, or_zero
+from pipeline.store.tables import codes_in, distinct, numbers, or_else
 from pipeline.store.version import SPLITS, SplitInfo
 
 _IN_WORDS = {"train": "training", "val": "validation", "test": "test"}
@@ -43,17 +43,17 @@ def _verdicts(build: Build, placed: pa.Table, index: pa.Table) -> Verdicts:
 def _compute(build: Build) -> Output:
     placed = build.table("splits")
     index = build.table("cache_index", *dict.fromkeys(("status", "error", *_NUMBERS, *_CARRIED)))
-    index = take(index, numbers(placed["record"].fill_null(-1)))
+    index = take(index, or_else(placed["record"], -1))
     verdicts, places = _verdicts(build, placed, index), codes_in(placed["split"], SPLITS)
     kept, failed = verdicts.are("kept"), verdicts.are("failed")
-    values = {name: or_zero(index[name]) * kept for name in _NUMBERS}
+    values = {name: or_else(index[name], 0) * kept for name in _NUMBERS}
     samples, infos = np.zeros(len(index), np.int32), {}
     for name in build.facts("splits")["samples"]:
         members, path = places == SPLITS.index(name), build.folder.work / f"{name}.parquet"
         runs = (values[each][members].astype(np.int64) for each in ("chunk", "first_row", "rows"))
         blocks, samples[members] = write_index(path, next(runs), next(runs), next(runs), packing(build.fields))
         lost = int(failed[members].sum() + values["failed_samples"][members].sum())
-        size, file = int(samples[members].sum()), StoredFile.of(build.folder.root, path)
+        size, file = int(samples[members].sum()), StoredFile.of(build.folder.files.local, path)
         infos[name] = SplitInfo(int(kept[members].sum()), size, lost, file, blocks)
     ledger = pa.table(
         {

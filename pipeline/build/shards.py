@@ -1,6 +1,5 @@
 """`shards`: encodes the units that no earlier build has. It knows nothing of splits, filters or fitting."""
 
-from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
@@ -8,26 +7,24 @@ import pyarrow.compute as pc
 
 from pipeline.build import catalog
 from pipeline.build.context import Build
-from pipeline.build.encoding import encode_units, failure, receipts
+from pipeline.build.encoding import encode_units, failure
+from pipeline.build.engines.tasks import run_all
 from pipeline.build.entries import CRASHED, Entry
 from pipeline.build.integrity import damaged
+from pipeline.build.receipts import read_receipts
 from pipeline.build.step import Output, TableStep
-from pipeline.build.workers import run_all
-from pipeline.errors import StoreError, count
+from pipeline.errors import count
 from pipeline.store.atomic import sweep
 from pipeline.store.chunks import CHUNKS, distinct_files, stored_files
 from pipeline.store.digests import text_digest
 from pipeline.store.packer import Row
-from pipeline.store.tables import read_table
 
 
 def _reusable(build: Build, keys: pa.Array) -> pa.Table:
     """The chunks of each of these units that some receipt lists with all of its files intact."""
     found = [CHUNKS.empty_table().append_column("receipt", pa.array([], pa.int64()))]
-    for number, path in enumerate(sorted(receipts(build.folder).glob("*.parquet"))):
-        with suppress(StoreError):
-            rows = read_table(path)
-            found.append(rows.append_column("receipt", pa.repeat(number, len(rows))))
+    for number, (_, rows) in enumerate(read_receipts(build.folder)):
+        found.append(rows.append_column("receipt", pa.repeat(number, len(rows))))
     chunks = pa.concat_tables(found)
     chunks = chunks.filter(pc.is_in(chunks["key"], keys))
     bad = pa.array(list(damaged(build, stored_files(chunks))), pa.string())
@@ -43,7 +40,7 @@ def _encode(build: Build, units: pa.Table) -> list[Row]:
     entries = list({row["key"]: Entry.of(row) for row in units.to_pylist()}.values())
     if entries:
         build.say(f"encoding {count(len(entries), 'unit')}")
-        sweep(build.folder.shards)
+        sweep(build.folder.files.local / "shards")
     work, rows = partial(encode_units, build.recipe, build.found.files, build.folder), []
     for task, result in run_all(build, work, entries, "encoded"):
         rows += [failure(task[0].key, CRASHED)] if result is None else result

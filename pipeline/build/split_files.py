@@ -1,11 +1,12 @@
 """Reads the files in which users list the records of each split."""
 
-from pathlib import Path
+import os
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.errors import ConfigError
+from pipeline.recipes.files import local_copy
 from pipeline.recipes.protocol import Failed
 from pipeline.recipes.tabular.formats import read_rows
 from pipeline.recipes.tabular.rows import Wanted
@@ -13,11 +14,11 @@ from pipeline.recipes.tabular.rows import Wanted
 _COLUMN = "sample_id"
 
 
-def read_ids(path: Path, setting: str) -> list[str]:
+def read_ids(path: str, setting: str) -> list[str]:
     """The file's ids, each once."""
     ids: list[str] = []
     try:
-        for rows in read_rows(str(path), path.name, Wanted([_COLUMN])):
+        for rows in read_rows(local_copy(path), os.path.basename(path), Wanted([_COLUMN])):
             for row, problem in rows.broken.items():
                 raise Failed(f"row {rows.first + row}: {problem}")
             ids += pc.utf8_trim_whitespace(rows.text(_COLUMN).cast(pa.string())).to_pylist()

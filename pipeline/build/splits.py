@@ -18,7 +18,7 @@ from pipeline.store.fields import packing
 from pipeline.store.hashing import Hashes, hash_keys
 from pipeline.store.records import fold, take
 from pipeline.store.runs import Whole
-from pipeline.store.tables import as_arrow, coded, codes_in, distinct, numbers, or_zero
+from pipeline.store.tables import as_arrow, coded, codes_in, distinct, numbers, or_else
 from pipeline.store.version import SPLITS
 
 _SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "eval": "val", "testing": "test"}
@@ -66,7 +66,7 @@ def _compute(build: Build) -> Output:
         else:
             _by_shares(build, placed, index, group, sizes, columns)
     known = take(pa.table({"group": group, "size": sizes}), placed.record)
-    sizes = or_zero(known["size"]) * placed.verdicts.are("kept")
+    sizes = or_else(known["size"], 0) * placed.verdicts.are("kept")
     table = pa.table(
         {
             "sample_id": placed.ids,
@@ -80,7 +80,7 @@ def _compute(build: Build) -> Output:
     facts = {
         "provisional": placed.provisional,
         "samples": {name: int(sizes[placed.places == SPLITS.index(name)].sum()) for name in placed.names},
-        **_audit(placed, or_zero(known["group"]), sizes > 0),
+        **_audit(placed, or_else(known["group"], 0), sizes > 0),
     }
     return Output(table, facts)
 
@@ -135,7 +135,7 @@ def _as_listed(ids: pa.ChunkedArray, listed: dict[str, list[str]]) -> _Placement
     """An id has a row for each file that lists it, with or without a record. An unlisted record has no split."""
     names = pa.array([name for names in listed.values() for name in names], pa.string())
     places = np.repeat([SPLITS.index(split) for split in listed], [len(names) for names in listed.values()])
-    record = numbers(pc.index_in(names, pc.utf8_trim_whitespace(ids)).fill_null(-1)).astype(np.int64)
+    record = or_else(pc.index_in(names, pc.utf8_trim_whitespace(ids)), -1).astype(np.int64)
     names = pc.coalesce(ids.take(as_arrow(record, record >= 0)), names)
     others = np.setdiff1d(np.arange(len(ids)), record)
     record, places = np.append(record, others), np.append(places, np.full(len(others), -1)).astype(np.int8)

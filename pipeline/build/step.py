@@ -64,7 +64,7 @@ class Output:
 class Outcome:
     version: str | None
     """None where nothing was materialized."""
-    path: Path
+    path: Path | str
     rows: int
     facts: Facts
     verdicts: dict[str, Verdict]
@@ -146,4 +146,4 @@ class TableStep(Step):
 @cache
 def _code_version() -> str:
     """Another release may compute a table differently. Shards are keyed by the recipe's revision, not this."""
-    return digest([file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))])
+    return digest([file_digest(path) for path in sorted(Path(__file__).parent.rglob("*.py"))])

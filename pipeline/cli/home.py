@@ -11,10 +11,10 @@ _SETTINGS = "telemetry:\n  enabled: false\npython_logs:\n  python_log_level: INF
 
 
 def dagster_home(project: Project) -> Path:
-    """The user's own DAGSTER_HOME, or else a folder in the store."""
+    """The user's own DAGSTER_HOME, or else a folder in the store or, for one on S3, in the cache."""
     if own := os.environ.get("DAGSTER_HOME"):
         return Path(os.path.abspath(os.path.expanduser(own)))
-    home = project.config.store / ".dagster"
+    home = project.store.local / ".dagster"
     try:
         if not (home / "dagster.yaml").exists():
             write_text(home / "dagster.yaml", _SETTINGS)

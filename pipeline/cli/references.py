@@ -14,6 +14,7 @@ def open_datasets(names: Sequence[str]) -> list["Build"]:
     from pipeline.config.load import load_project
 
     project = load_project()
+    project.store.reach()
     return [Build(project, name) for name in dict.fromkeys(names or project.config.datasets) if project.dataset(name)]
 
 

@@ -97,9 +97,12 @@ def verify(dataset: str, as_json: bool) -> None:
 @click.argument("name")
 def pin(dataset: str, name: str) -> None:
     """Name a version. It then opens as DATASET@NAME, and gc spares it."""
+    from pipeline.store.claims import claim
+
     with open_dataset(dataset.partition("@")[0]).locked():
         build, version = open_version(dataset)
-        build.folder.pin(name, version.version)
+        claim(build.folder, version.version)
+        build.folder.pin(name, build.folder.open(version.version).version)  # Unless a `gc` elsewhere came first.
     click.echo(f"{build.name}@{name} is version {version.version}.")
 
 
@@ -130,8 +133,8 @@ def gc(names: tuple[str, ...], keep: int, dry_run: bool, as_json: bool) -> None:
     from pipeline.build.locks import holding, store_lock
 
     builds = open_datasets(names)
-    with holding(store_lock(builds[0].project.config.store), lambda line: click.echo(line, err=True)):
-        _print("gc", [collect(build, keep, dry_run) for build in builds if build.folder.root.exists()], as_json)
+    with holding(store_lock(builds[0].project.store), lambda line: click.echo(line, err=True)):
+        _print("gc", [collect(build, keep, dry_run) for build in builds if build.folder.files.exists()], as_json)
 
 
 COMMANDS = (status, show, failures, diff, verify, pin, unpin, gc)

@@ -13,11 +13,13 @@ from pipeline.errors import ConfigError
 from pipeline.recipes.beatmaps.chart import MANIA, Chart
 from pipeline.recipes.beatmaps.sets import find_sets, is_chart, open_set
 from pipeline.recipes.captions.pairing import IMAGES
+from pipeline.recipes.files import File, Tree
 from pipeline.recipes.protocol import Failed
-from pipeline.recipes.source import File, Source
+from pipeline.recipes.source import Source
 from pipeline.recipes.tabular.formats import ENDINGS, files_of, read_rows
 from pipeline.recipes.tabular.rows import Wanted
 from pipeline.recipes.text.conversations import LAYOUTS
+from pipeline.store.locations import joined
 from pipeline.store.records import find_column
 
 _SPLITS = {"train": "train(ing)?", "val": "val|valid|validation|dev", "test": "test(ing)?"}
@@ -31,11 +33,11 @@ Lines = list[tuple[str, Any, str]]
 
 def starter_files(source: str | None, home: Path) -> dict[str, str]:
     """By name."""
-    path = Path(os.path.abspath(os.path.expanduser(source))) if source and source != DEMO else None
+    path = joined(home, os.path.expanduser(source)) if source and source != DEMO else None
     if path is None:
         name, lines = "demo", [("recipe", "beatmaps", ""), ("source", DEMO, "or your own, such as ~/osu/Songs")]
     else:
-        name = re.sub(r"[^a-z0-9]+", "_", path.name.partition(".")[0].lower()).strip("_")[:60] or "data"
+        name = re.sub(r"[^a-z0-9]+", "_", os.path.basename(path).partition(".")[0].lower()).strip("_")[:60] or "data"
         lines = _recognise(path, home)
     body = "".join(f"    {key}: {_yaml(value)}{comment and f'   # {comment}'}\n" for key, value, comment in lines)
     return {
@@ -52,24 +54,24 @@ def _yaml(value: Any) -> str:
     return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())
 
 
-def _shown(path: Path, home: Path) -> str:
-    return os.path.relpath(path, home) if path.is_relative_to(home) else str(path)
+def _shown(path: str, home: Path) -> str:
+    return os.path.relpath(path, home) if Path(path).is_relative_to(home) else path
 
 
-def _recognise(path: Path, home: Path) -> Lines:
-    if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
+def _recognise(path: str, home: Path) -> Lines:
+    if path.lower().endswith((".yaml", ".yml")) and Tree().file(path):
         warning = "your scripts carried on past failures; `block` stops a build when over 5% fail"
         return [
             ("recipe", "script_cache", ""),
             ("source", _shown(path, home), "gives the splits and loader settings"),
             ("checks", {"failure_count": "warn"}, warning),
         ]
-    source = Source([str(path)], home, home / "store")
+    source = Source([path], home, home / "store")
     if source.missing:
         raise ConfigError(f"Nothing is at {path}.")
     recipe, options, comment = _kind(source)
     lines: Lines = [("recipe", recipe, "")]
-    if splits := _ready_made(path):
+    if splits := _ready_made(source) if source.root == path else {}:
         lines.append(("source", {name: _shown(each, home) for name, each in splits.items()}, "already split"))
     else:
         lines.append(("source", _shown(path, home), ""))
@@ -77,19 +79,15 @@ def _recognise(path: Path, home: Path) -> Lines:
     return lines if "val" in splits else [*lines, ("split", {"val": 0.1}, "related records always share a split")]
 
 
-def _ready_made(path: Path) -> dict[str, Path]:
+def _ready_made(source: Source) -> dict[str, str]:
     """Only where they are all the data there is, and no listing beside them is needed."""
-    entries = (
-        [each for each in path.iterdir() if each.is_dir() or each.name.lower().endswith((*ENDINGS, ".txt"))]
-        if path.is_dir()
-        else []
-    )
-    entries = [each for each in entries if not each.name.lower().startswith((".", "readme", "__"))]
+    names = (file.name for file in source.files if "/" in file.name or file.name.lower().endswith((*ENDINGS, ".txt")))
+    entries = {name.partition("/")[0] for name in names if not name.lower().startswith((".", "readme", "__"))}
     found = {
-        split: each
+        split: joined(source.root, each)
         for each in entries
         for split, pattern in _SPLITS.items()
-        if re.fullmatch(rf"(.*[-_.])?({pattern})(\.\w+)*", each.name.lower())
+        if re.fullmatch(rf"(.*[-_.])?({pattern})(\.\w+)*", each.lower())
     }
     return (
         {split: found[split] for split in _SPLITS if split in found}
@@ -131,7 +129,7 @@ def _columns(file: File) -> list[str]:
     try:
         return list(next(read_rows(file.path, file.name, Wanted(()))).columns)
     except (Failed, OSError) as error:
-        raise ConfigError(f"{file.path}: {error}") from error
+        raise ConfigError(f"{file.location}: {error}") from error
 
 
 def _key_counts(source: Source) -> Counter[int]:

@@ -8,6 +8,7 @@ from typing import Any
 from pipeline.assets.run import Report
 from pipeline.config.load import Project
 from pipeline.errors import count, in_bytes, listing, printable
+from pipeline.store.locations import is_url
 
 _LABEL = 13
 _MOST_REASONS = 8
@@ -37,7 +38,9 @@ def as_data(report: Report) -> dict[str, Any]:
 def _headline(report: Report, project: Project) -> str:
     if "manifest" not in report.facts:
         return f"{report.name}: {'FAILED' if report.error else 'BLOCKED'}; nothing was published"
-    facts, place = report.facts["manifest"], _short(project.config.store / report.name)
+    facts, place = report.facts["manifest"], _short(project.store.where(report.name))
+    if other := facts.get("overtaken by"):
+        return f"{report.name}: version {facts['version']} is stored; a build that began later has published {other}"
     if not facts["published"]:
         return f"{report.name}: version {facts['version']} passed; PIPELINE_PUBLISH=0 left `latest` alone"
     state = "is unchanged" if facts["previous"] == facts["version"] else "published"
@@ -45,7 +48,7 @@ def _headline(report: Report, project: Project) -> str:
 
 
 def _short(path: os.PathLike[str] | str) -> str:
-    return min(os.path.relpath(path), os.fspath(path), key=len)
+    return str(path) if is_url(path) else min(os.path.relpath(path), os.fspath(path), key=len)
 
 
 def _contents(report: Report) -> Iterator[tuple[str, str]]:

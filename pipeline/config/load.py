@@ -14,6 +14,7 @@ from pipeline.config.yaml_file import read_yaml
 from pipeline.errors import ConfigError, suggest
 from pipeline.recipes.registry import find_recipe
 from pipeline.store.digests import file_digest
+from pipeline.store.folders import Folder, open_folder
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Project:
     config: Config
     digest: str = ""
     """Of the file, when it was read."""
+
+    @property
+    def store(self) -> Folder:
+        return open_folder(self.config.store)
 
     @property
     def is_outdated(self) -> bool:

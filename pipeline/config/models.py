@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -19,9 +18,11 @@ from pipeline.config.filters import Filter, check_filter, parse_filter
 from pipeline.config.script import with_script_settings
 from pipeline.config.sections import EMPTY, Cron, LoaderConfig, Section, Zone
 from pipeline.errors import suggest
-from pipeline.recipes.options import ConfigPath, Expanded, Names, Options
+from pipeline.recipes.options import ConfigPath, Expanded, ExpandedLocal, Location, Names, Options
 from pipeline.recipes.protocol import metadata_schema
 from pipeline.recipes.registry import BUILT_IN, Found, find_recipe
+from pipeline.store.dataset import NAME
+from pipeline.store.locations import bucket_and_key, is_url
 from pipeline.store.records import find_column
 from pipeline.store.version import SPLITS
 
@@ -48,12 +49,12 @@ class SplitConfig(Section):
     column: str | None = None
     stratify: str | None = None
     group_by: Names = ()
-    train_path: ConfigPath | None = None
-    val_path: ConfigPath | None = None
-    test_path: ConfigPath | None = None
+    train_path: Location | None = None
+    val_path: Location | None = None
+    test_path: Location | None = None
 
     @property
-    def paths(self) -> dict[str, Path]:
+    def paths(self) -> dict[str, str]:
         return {name: path for name in SPLITS if (path := getattr(self, f"{name}_path"))}
 
     @property
@@ -131,7 +132,7 @@ class DatasetConfig(Section):
     filter: Annotated[Filter, PlainValidator(lambda written: parse_filter([] if written is None else written))] = ()
     checks: ChecksConfig = ChecksConfig()
     loader: LoaderConfig = LoaderConfig()
-    fitted_from: Expanded | None = None
+    fitted_from: ExpandedLocal | None = None
     schedule: Cron | None = None
     timezone: Zone | None = None
     watch: bool | None = None
@@ -173,6 +174,13 @@ class DatasetConfig(Section):
             raise ValueError(f"the only built-in source is {DEMO}, and it stands alone")
         return value if isinstance(value, dict) else {"": value}
 
+    @field_validator("source")
+    @classmethod
+    def _in_one_place(cls, source: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        if len({is_url(each) and bucket_and_key(each)[0] for patterns in source.values() for each in patterns}) > 1:
+            raise ValueError("all of a source should be in one bucket, or all on this machine")
+        return source
+
     @field_validator("timezone")
     @classmethod
     def _of_a_schedule(cls, zone: str | None, info: ValidationInfo) -> str | None:
@@ -212,7 +220,7 @@ class DatasetConfig(Section):
 
 
 def _dataset_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
+    if not NAME.fullmatch(name):
         raise ValueError("a name has up to 100 letters, digits, '_', '-' and '.', and starts with a letter or digit")
     return name
 
@@ -226,9 +234,28 @@ class RunConfig(Section):
     same_tokenizer: bool = True
 
 
+class RayConfig(Section):
+    address: str | None = None
+
+
+def _engine(written: Any) -> RayConfig | None:
+    match written:
+        case None | "local":
+            return None
+        case "ray":
+            return RayConfig()
+        case {"ray": None | {} as settings, **others} if not others and (settings or {}).keys() <= {"address"}:
+            if isinstance(address := (settings or {}).get("address"), str | None):
+                return RayConfig(address=address)
+    raise ValueError("should be local, ray, or {ray: {address: HOST:PORT}}")
+
+
 class Config(Section):
-    store: ConfigPath = Field(default="store", validate_default=True)
+    store: Location = Field(default="store", validate_default=True)
+    engine: Annotated[RayConfig | None, PlainValidator(_engine)] = None
+    """None is `local`."""
     workers: int | None = Field(None, ge=1)
+    unit_seconds: float = Field(600, gt=0, le=1e6)
     schedule: Cron | None = None
     timezone: Zone = "UTC"
     watch: bool = False

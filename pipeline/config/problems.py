@@ -1,5 +1,6 @@
 """pydantic's errors, each as a line with the key, the value and what is allowed."""
 
+import re
 import reprlib
 from collections.abc import Callable, Iterable
 
@@ -32,6 +33,10 @@ def describe_all(error: ValidationError, known_keys: KnownKeys = lambda keys: ()
     ]
 
 
+def _without_keys(value: object) -> object:
+    return re.sub(r"(?s)(?<=://).*@", "***@", value) if isinstance(value, str) else value
+
+
 def _describe(error: ErrorDetails, known_keys: KnownKeys) -> str:
     keys = [str(key) for key in error["loc"] if isinstance(key, str) and key not in ("[key]", "")]
     path, value = ".".join(keys) or "the file", error["input"]
@@ -42,4 +47,5 @@ def _describe(error: ErrorDetails, known_keys: KnownKeys) -> str:
     allowed = _ALLOWED.get(error["type"]) or error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if isinstance(value, dict) and error["type"] == "value_error":
         return f"{path}: {allowed}"
-    return f"{path}: got {'nothing' if value is None else _SHORT.repr(value)}; {allowed.partition(', unable to')[0]}"
+    shown = "nothing" if value is None else _SHORT.repr(_without_keys(value))
+    return f"{path}: got {shown}; {allowed.partition(', unable to')[0]}"

@@ -25,6 +25,9 @@ def json_schema() -> dict[str, Any]:
         "options": {"type": "object"},
         "filter": {"type": "array"},
     }
+    ray = {"type": ["object", "null"], "properties": {"address": {"type": "string"}}, "additionalProperties": False}
+    with_settings = {"type": "object", "properties": {"ray": ray}, "required": ["ray"], "additionalProperties": False}
+    schema["properties"]["engine"] = {"anyOf": [{"enum": ["local", "ray"]}, with_settings], "default": "local"}
     dataset["allOf"] = []
     for name in BUILT_IN:
         recipe = find_recipe(name, Path()).kind

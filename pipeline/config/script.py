@@ -1,5 +1,6 @@
 """The `train.yaml` of a user's own scripts, as a dataset's settings."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,11 +9,12 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, Valida
 from pipeline.config.problems import describe_all, report
 from pipeline.config.sections import EMPTY, LoaderConfig, Section
 from pipeline.config.yaml_file import read_yaml
-from pipeline.errors import ConfigError
-from pipeline.recipes.options import ConfigPath, locate
+from pipeline.errors import PipelineError
+from pipeline.recipes.files import local_copy
+from pipeline.recipes.options import Location, locate
 
 _Path = Annotated[
-    ConfigPath, BeforeValidator(lambda text: str(text).replace("\\", "/") if isinstance(text, str | Path) else text)
+    Location, BeforeValidator(lambda text: str(text).replace("\\", "/") if isinstance(text, str | Path) else text)
 ]
 
 
@@ -24,7 +26,7 @@ class _Part(Section):
 
 
 class _Cache(_Part):
-    cache_index_path: _Path = Field(default=Path("data/cache/train_cache/cache_index.csv"))
+    cache_index_path: _Path = Field(default="data/cache/train_cache/cache_index.csv")
 
 
 class _Split(_Part):
@@ -66,21 +68,18 @@ def with_script_settings(dataset: dict[str, Any], info: ValidationInfo) -> dict[
     if not isinstance(source := dataset.get("source"), str) or source.startswith("builtin:"):
         raise ValueError("the source of script_cache is one file, the project's train.yaml")
     file = locate(source, info)
-    root: Path = (
-        locate(own["options"]["root"], info)
-        if own["options"].get("root")
-        else file.parents[file.parent.name == "configs"]
-    )
+    root = os.path.dirname(file).removesuffix("/configs") or "/"
+    root = locate(own["options"]["root"], info) if own["options"].get("root") else root
     model = _Script if own["split"].get("method", "files") == "files" else _WithoutSplit
     try:
-        script = model.model_validate(read_yaml(file), context={"base": root})
+        script = model.model_validate(read_yaml(Path(local_copy(file))), context={"base": root})
     except ValidationError as error:
         raise ValueError(report(file, describe_all(error))) from None
-    except ConfigError as error:
+    except PipelineError as error:
         raise ValueError(str(error)) from None
     paths = {"index": script.cache.cache_index_path, "vocab": script.vocab.path, "root": root}
     given = {
-        "options": {name: path and str(path) for name, path in paths.items()},
+        "options": paths,
         "split": {"method": "files", **script.split.model_dump(mode="json")} if isinstance(script, _Script) else {},
         "loader": script.train.model_dump(exclude={"dataloader"}) | script.train.dataloader.model_dump(),
     }

@@ -8,7 +8,7 @@ from typing import Any
 from pipeline.loading.loader import Loader
 from pipeline.loading.manifest import Manifest
 from pipeline.loading.sampler import check_state
-from pipeline.store.dataset import resolve
+from pipeline.store.references import resolve
 
 
 @dataclass(frozen=True)

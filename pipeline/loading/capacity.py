@@ -19,7 +19,7 @@ def memory() -> int:
 
 
 def warn_if_too_large(samples: Samples | Mixture) -> None:
-    size, room = sum(array.nbytes for part in samples.parts for array in part.reader.arrays.values()), memory()
+    size, room = sum(part.nbytes for part in samples.parts), memory()
     if size > 0.8 * room:
         warnings.warn(
             f"{samples.name} takes {size / 1e9:,.1f} GB and there are {room / 1e9:,.1f} GB of memory, "

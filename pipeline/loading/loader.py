@@ -1,7 +1,9 @@
 """The reader, as PyTorch's `DataLoader`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import chain as joined
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,12 @@ from pipeline.loading.chain import Chain
 from pipeline.loading.dataset import SplitDataset
 from pipeline.loading.device import compact, find_device, on_device, pinned
 from pipeline.loading.order import Positions
+from pipeline.loading.plan import Stretch
 from pipeline.loading.prefetch import read_ahead
 from pipeline.loading.ranks import Ranks
 from pipeline.loading.sampler import EpochSampler, Pass, Ticket, Tickets
 from pipeline.loading.samples import Samples
+from pipeline.loading.streaming import Readable, windows
 from pipeline.loading.workers import Workers, as_it_is
 
 
@@ -104,24 +108,33 @@ class Loader(DataLoader[Any]):
 
     def _mapped(self, this: Pass) -> Iterator[Any]:
         done = 0
-        for batch in self._workers.batches(this) if self._workers and not self._workers.retired else ():
-            done += 1
-            yield batch
+        if self._workers and not self._workers.retired:
+            batches = self._workers.batches(this)
+            for _, (start, stop, size) in self._windows(this, 0):  # The workers then find their files in the cache.
+                for batch in islice(batches, (stop - start) // size if size else 1):
+                    done += 1
+                    yield batch
+                if self._workers.retired:
+                    break
+            batches.close()
         for step, batch in enumerate(self._read(this, done), done):
             if len(positions := this.plan.batch(step)):
                 yield self.dataset.maps.batch(batch, this.epoch, positions)
             else:
                 yield self.dataset.__getitems__(Ticket(this.epoch, positions))
 
+    def _numbers(self, this: Pass, start: int, stop: int) -> Positions:
+        return self.dataset.chain.numbers(this.epoch, this.plan.positions(start, stop))
+
+    def _windows(self, this: Pass, step: int) -> Iterator[tuple[Callable[[], Readable], Stretch]]:
+        return windows(self.dataset.chain, self._samples, partial(self._numbers, this), this.plan, step)
+
     def _read(self, this: Pass, step: int) -> Iterator[Any]:
-        chain, dataset = self.dataset.chain, self.dataset
-
-        def numbers(start: int, stop: int) -> Positions:
-            return chain.numbers(this.epoch, this.plan.positions(start, stop))
-
-        ahead = chain.buffer and -(-chain.buffer // this.plan.world)
+        buffer = self.dataset.chain.buffer
         return joined.from_iterable(
-            dataset.pairs(load, stretch.batch_size or 1)
-            for stretch in this.plan.stretches(step)
-            for load in read_ahead(self._samples, numbers, stretch, ahead)
+            self.dataset.pairs(load, stretch.batch_size or 1)
+            for samples, stretch in self._windows(this, step)
+            for load in read_ahead(
+                samples(), partial(self._numbers, this), stretch, buffer and -(-buffer // this.plan.world)
+            )
         )

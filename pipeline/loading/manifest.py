@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -11,9 +12,11 @@ from pipeline.errors import StoreError, suggest
 from pipeline.loading.chain import Chain
 from pipeline.loading.origins import Origins
 from pipeline.loading.samples import Samples
+from pipeline.loading.shards import Shards
 from pipeline.loading.stages import Split
-from pipeline.store.dataset import DatasetFolder, resolve
+from pipeline.store.dataset import DatasetFolder
 from pipeline.store.fields import Field
+from pipeline.store.references import resolve
 from pipeline.store.version import Ranges, Version, Vocabularies
 
 
@@ -24,7 +27,14 @@ class Manifest:
         self.folder, self.stored = folder, stored
 
     def __repr__(self) -> str:
-        return f"Manifest({f'{self.folder.root}@{self.version}'!r})"
+        return f"Manifest({f'{self.folder}@{self.version}'!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Manifest, (self.folder, self.stored)
+
+    @cached_property
+    def _shards(self) -> Shards:
+        return Shards(self.folder, self.stored.chunks)
 
     @property
     def version(self) -> str:
@@ -77,9 +87,9 @@ class Manifest:
     def split(self, name: str) -> Split:
         if name not in self.splits:
             raise StoreError(f"{self} has no split {name!r}. {suggest(name, self.splits)}")
-        return Split(Chain(Samples(self.folder, self.stored, name)))
+        return Split(Chain(Samples(self.folder, self.stored, name, shards=self._shards)))
 
 
 def open_manifest(ref: str | os.PathLike[str]) -> Manifest:
-    """Opens `store/NAME` (its latest version), `store/NAME@VERSION`, or a `manifest.json`."""
+    """Opens `store/NAME` (its latest version), `store/NAME@VERSION`, or a `manifest.json`, on a disk or on S3."""
     return Manifest(*resolve(ref))

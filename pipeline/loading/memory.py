@@ -24,8 +24,16 @@ from pipeline.store.tables import as_arrow, numbers
 Integers = NDArray[np.integer[Any]]
 
 _ONE_ROW = Span("")
+_OTHER_MAPPINGS = 10_000
 _ASKED = 128 << 10  # Linux may ignore what one hint asks for beyond this.
 _WIDE = 1024  # Bytes. numpy keeps the GIL while it gathers a few items, however wide, unless they have an axis.
+
+
+def most_mappings() -> int:
+    """Of this process. Libraries, threads and the allocator need the others."""
+    with suppress(OSError, ValueError):
+        return max(int(Path("/proc/sys/vm/max_map_count").read_bytes()) - _OTHER_MAPPINGS, 1)
+    return 65_530 - _OTHER_MAPPINGS
 
 
 class MappedFiles:
@@ -122,7 +130,7 @@ class StoredArray:
             bad |= rows[used] > room // self.row_bytes
         if bad.any():
             raise StoreError(f"{files.paths[file[used][bad][0]]} is damaged: {name!r} runs past its end.")
-        self._rows, self.nbytes = rows.astype(np.int64), int(rows.sum()) * self.row_bytes
+        self._rows = rows.astype(np.int64)
         self._starts = np.zeros(len(rows), np.int64)
         self._starts[used] = files.starts[file[used]] + offset[used]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.loading.order import Positions
-from pipeline.loading.samples import Samples
+from pipeline.loading.samples import Samples, Some
 from pipeline.loading.sequences import Batch, Sequences
 from pipeline.store.fields import Field, Pack, Scale
 from pipeline.store.runs import offsets
@@ -56,6 +56,17 @@ class Mixture:
     def block(self, numbers: Positions) -> "MixedBlock":
         part, own = self.divide(numbers)
         return MixedBlock(part, [samples.block(each) for samples, each in zip(self.parts, own, strict=True)])
+
+    def _own(self, some: Some, part: int) -> Some:
+        return lambda: (self.divide(numbers)[1][part] for numbers in some())
+
+    def bytes_needed(self, some: Some) -> int:
+        return sum(part.bytes_needed(self._own(some, at)) for at, part in enumerate(self.parts))
+
+    def window(self, some: Some, wait: bool = True) -> "Mixture":
+        result = object.__new__(Mixture)
+        vars(result).update(vars(self), parts=[p.window(self._own(some, at), wait) for at, p in enumerate(self.parts)])
+        return result
 
     def expect(self, numbers: Positions) -> None:
         for samples, own in zip(self.parts, self.divide(numbers)[1], strict=True):

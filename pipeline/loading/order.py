@@ -35,10 +35,15 @@ class Order:
         return _buffered(positions, self.size, self.buffer, key)
 
 
+def window_size(buffer: int) -> int:
+    """The positions that are mixed with each other: a whole number of runs."""
+    return buffer - buffer % max(buffer // _RUNS, 1)
+
+
 def _buffered(positions: Positions, size: int, buffer: int, key: str) -> Positions:
     """Shuffles runs of samples, and mixes each window of those. Each epoch cuts its runs elsewhere."""
     run = max(buffer // _RUNS, 1)
-    width, runs = buffer // run * run, size // run
+    width, runs = window_size(buffer), size // run
     window, place = np.divmod(positions, width)
     last = window == size // width  # It is shorter.
     turn = permute(window[~last], size // width, key + "/turns") * 2_654_435_761 % width

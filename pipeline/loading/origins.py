@@ -1,6 +1,6 @@
 """The records that a version's samples came from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from pipeline.errors import StoreError
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.records import METADATA, column_named, read_records
-from pipeline.store.tables import as_arrow, codes_in, numbers, or_zero, plain, read_table
+from pipeline.store.runs import Whole
+from pipeline.store.tables import as_arrow, codes_in, numbers, or_else, plain
 from pipeline.store.version import Version
 
 
@@ -36,18 +37,24 @@ class Origins:
         rows = np.flatnonzero((codes_in(table["split"], [split]) == 0) & (numbers(table["samples"]) > 0))
         return self._with_metadata(table.drop_columns("split").take(as_arrow(rows)), metadata)
 
+    def of_samples(self, split: str, metadata: Sequence[str] = ()) -> Callable[[Whole], pa.Table]:
+        """What gives the `sample_id` and metadata of the record that each of some samples came from."""
+        table = self.of_split(split, metadata)
+        ends, table = np.cumsum(numbers(table[1])), table.remove_column(1).combine_chunks()
+        return lambda samples: table.take(as_arrow(np.searchsorted(ends, samples, side="right")))
+
     def _read(self, *columns: str) -> pa.Table:
-        return read_table(self.folder.path(self.version.records), [*columns, "chunk", "position"])
+        return self.folder.table(self.version.records, [*columns, "chunk", "position"])
 
     def _with_metadata(self, table: pa.Table, names: Sequence[str]) -> pa.Table:
-        chunk = np.where(numbers(table["chunk"].is_valid()), or_zero(table["chunk"]), -1)
-        position, table = or_zero(table["position"]), table.drop_columns(["chunk", "position"])
+        chunk = or_else(table["chunk"], -1)
+        position, table = or_else(table["position"], 0), table.drop_columns(["chunk", "position"])
         try:
             names = [column_named(name, self.version.metadata) for name in names]
         except KeyError as error:
-            raise StoreError(f"In the metadata of {self.folder.root.name}, {error.args[0]}") from None
+            raise StoreError(f"In the metadata of {self.folder.name}, {error.args[0]}") from None
         if names:
-            chunks = read_table(self.folder.path(self.version.chunks))
+            chunks = self.folder.table(self.version.chunks)
             columns = read_records(self.folder, chunks, chunk, position, [METADATA + name for name in names]).columns
             for name, column in zip(names, columns, strict=True):
                 table = table.append_column(METADATA * (name in table.column_names) + name, column)

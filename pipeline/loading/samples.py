@@ -1,6 +1,8 @@
 """The samples of one split, by number."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,32 +12,51 @@ from pipeline.loading.buffers import Buffers
 from pipeline.loading.memory import MappedFiles, StoredArray
 from pipeline.loading.order import Order, Positions
 from pipeline.loading.reader import Block, Reader
-from pipeline.loading.sequences import Sequences
+from pipeline.loading.sequences import Batch, Sequences
+from pipeline.loading.shards import Arrays, Mask, Shards
 from pipeline.loading.steps import Fitted
 from pipeline.store import index
 from pipeline.store.dataset import DatasetFolder
-from pipeline.store.fields import Fields, packing
+from pipeline.store.fields import Fields, layouts, packing
 from pipeline.store.runs import expand
-from pipeline.store.tables import read_table
 from pipeline.store.version import Version
+
+Some = Callable[[], Iterable[Positions]]
+"""Gives the numbers of some samples, in blocks."""
+
+GLANCE = 256 << 20
+"""The most bytes that are downloaded for a look at a split, or for one stretch of reading in order."""
 
 
 class Samples:
-    """Maps its files at once, so it keeps working whatever later happens to their names."""
+    """Maps its files at once where they are all here, and then keeps working whatever happens to their names.
 
-    def __init__(self, folder: DatasetFolder, version: Version, split: str, fitted: Fitted | None = None) -> None:
+    Otherwise each block brings the files that it needs.
+    """
+
+    def __init__(
+        self,
+        folder: DatasetFolder,
+        version: Version,
+        split: str,
+        fitted: Fitted | None = None,
+        shards: Shards | None = None,
+    ) -> None:
         self.folder, self.version, self.split = folder, version, split
         info = version.splits[split]
         self._size = info.samples
-        ids = version.ids and read_table(folder.path(version.ids))
-        fitted = fitted or Fitted(version.vocabularies, version.ranges, ids)
-        self.reader = Reader(folder, read_table(folder.path(version.chunks)), version.fields, fitted)
-        self.fields, self.name = version.fields, f"{folder.root.name}/{split}"
+        fitted = fitted or Fitted(version.vocabularies, version.ranges, version.ids and folder.table(version.ids))
+        self.fields, self.name = version.fields, f"{folder.name}/{split}"
         self.packing, self._buffers = packing(version.fields), Buffers(most=24)
-        files, self._index = MappedFiles([folder.path(info.index)]), {}
+        self._held = folder.hold([info.index])
+        files, self._index = MappedFiles(self._held.paths), {}
         for name, layout in index.LAYOUTS.items():
             offset, rows = np.array([block.get(name, [0, 0]) for block in info.blocks], np.int64).reshape(-1, 2).T
             self._index[name] = StoredArray("index", layout, files, np.zeros_like(rows), offset, rows)
+        self.shards, self._layouts = shards or Shards(folder, version.chunks), layouts(version.fields)
+        self.reader = Reader(version.fields, fitted)
+        self._arrays: Arrays | None = None
+        self._await(self.shards.needed(self._layouts))
 
     def __len__(self) -> int:
         return self._size
@@ -47,25 +68,83 @@ class Samples:
     def parts(self) -> list["Samples"]:
         return [self]
 
+    @property
+    def nbytes(self) -> int:
+        """Of the files that it reads, which other splits may share."""
+        return int(self.shards.sizes[self._files].sum())
+
     def with_fields(self, fields: Fields) -> "Samples":
-        return Samples(self.folder, replace(self.version, fields=dict(fields)), self.split)
+        return Samples(self.folder, replace(self.version, fields=dict(fields)), self.split, shards=self.shards)
+
+    def _await(self, files: Mask) -> None:
+        self._files, self._present = files, 0
+        self._awaited = np.flatnonzero(files).tolist() if self.shards.fit(files) else None
+        self._map_if_here()
+
+    def _map_if_here(self) -> None:
+        if self._arrays is None and (awaited := self._awaited) is not None:
+            while (at := self._present) < len(awaited) and self.shards.is_here(awaited[at]):
+                self._present = at + 1
+            if at >= len(awaited):
+                self._arrays = self.shards.arrays(self._layouts, self._files)
+
+    @cached_property
+    def own_files(self) -> Mask:
+        """Without those that only other splits, or filtered records, have. Finding them reads the whole index."""
+        self._await(files := self.needed(lambda: in_blocks(0, len(self))))
+        return files
+
+    def is_mapped(self) -> bool:
+        """Whether reading needs no more files. It may become so."""
+        if self._arrays is None and self._awaited is not None and self.own_files is not None:
+            self._map_if_here()
+        return self._arrays is not None
+
+    def map_all(self) -> None:
+        if self._arrays is None:
+            self._arrays = self.shards.arrays(self._layouts, self.own_files)
+
+    def needed(self, some: Some) -> Mask:
+        used = np.zeros(self.shards.chunks + 1, bool)
+        for numbers in some():
+            used[self._chunks(self._places(numbers)[0]).clip(-1, self.shards.chunks)] = True
+        return self.shards.needed(self._layouts, np.flatnonzero(used))
+
+    def bytes_needed(self, some: Some) -> int:
+        return int(self.shards.sizes[self.needed(some)].sum())
+
+    def window(self, some: Some, wait: bool = True) -> "Samples":
+        """The same samples, with the files of those here and mapped. It can read only those."""
+        if self._arrays is not None:
+            return self
+        result = object.__new__(Samples)
+        vars(result).update(vars(self), _arrays=self.shards.arrays(self._layouts, self.needed(some), wait))
+        return result
 
     def expect(self, numbers: Positions) -> None:
         """Asks the disk for these samples, in its own order, and doesn't wait."""
+        if (arrays := self._arrays) is None:
+            return
         first, second = self._places(np.sort(numbers))
         if self.packing:
             chunk, row, length = first.T
-            runs = [array.locate(chunk, row) for array in self.reader.arrays.values()]
+            runs = [array.locate(chunk, row) for array in arrays.values()]
         else:
-            runs, length = list(self.reader.locate(first, second).values()), np.ones(1, np.int64)
+            runs, length = list(self.reader.locate(arrays, first, second).values()), np.ones(1, np.int64)
         for each in runs:
             each.expect(length)
 
     def block(self, numbers: Positions) -> Block | Sequences:
         first, second = self._places(numbers)
+        self._map_if_here()
+        if (arrays := self._arrays) is None:
+            arrays = self.shards.arrays(self._layouts, self.shards.needed(self._layouts, self._chunks(first)))
         if self.packing:
-            return Sequences(self.fields, self.reader.arrays, self._buffers, first, second)
-        return self.reader.block(first, second)
+            return Sequences(self.fields, arrays, self._buffers, first, second)
+        return self.reader.block(arrays, first, second)
+
+    def _chunks(self, first: Positions) -> Positions:
+        return first[:, 0] if self.packing else first
 
     def _places(self, numbers: Positions) -> tuple[Positions, Positions]:
         """Each sample's chunk and row. For sequences: all their pieces, and how many each has."""
@@ -75,10 +154,30 @@ class Samples:
             return first, second
         if len(second) and not 0 < second.min() <= second.max() <= self.packing[1]:
             raise StoreError("The dataset is damaged: a sequence has no pieces, or more than it has tokens.")
-        return self._index["piece"].locate(np.repeat(part, second), expand(first, second)).read().astype(
-            np.int64
-        ), second
+        pieces = self._index["piece"].locate(np.repeat(part, second), expand(first, second)).read()
+        return pieces.astype(np.int64), second
 
     def spread(self, count: int) -> Positions:
-        """The numbers of up to this many samples, from all over the split, and the same each time."""
-        return Order(len(self), 0).at(0, np.arange(min(len(self), count)))
+        """The numbers of up to this many samples, from all over the split, and the same each time.
+
+        From a large dataset in a bucket they are fewer, since each may cost a download.
+        """
+        numbers, most = Order(len(self), 0).at(0, np.arange(min(len(self), count))), self.shards.room[0] / 4
+        while self.folder.files.is_remote and len(numbers) > 1:
+            if self.bytes_needed(partial(list, [numbers])) <= min(most, 4 * GLANCE):
+                break
+            numbers = numbers[: len(numbers) // 2]
+        return numbers
+
+    def read(self, numbers: Positions) -> Batch:
+        """Of fields that are no sequences. It takes turns with the files, where they are too many to have at once."""
+        if self._arrays is None and len(numbers) > 1:
+            files, (size, most) = self.needed(lambda: [numbers]), self.shards.room
+            if self.shards.sizes[files].sum() > min(size / 8, GLANCE) or files.sum() > most / 8:
+                first, second = map(self.read, np.array_split(numbers, 2))
+                return {name: np.concatenate([first[name], second[name]]) for name in first}
+        return self.block(numbers).read()
+
+
+def in_blocks(start: int, stop: int, size: int = 1 << 17) -> Iterator[Positions]:
+    return (np.arange(at, min(at + size, stop)) for at in range(start, stop, size))

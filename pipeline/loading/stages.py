@@ -14,7 +14,6 @@ from pipeline.loading.origins import Origins
 from pipeline.loading.samples import Samples
 from pipeline.loading.weights import Weights, weigh
 from pipeline.store.settings import checked
-from pipeline.store.tables import as_arrow, numbers
 
 if TYPE_CHECKING:
     from pipeline.loading.loader import Loader
@@ -78,14 +77,13 @@ class Split:
         """
         if not isinstance(source := self._chain.samples, Samples):
             raise ValueError("The parts of a mix have records of their own.")
-        table = Origins(source.folder, source.version).of_split(
+        records = Origins(source.folder, source.version).of_samples(
             source.split, source.version.metadata if metadata is None else metadata
         )
         chosen = np.arange(len(self)) if samples is None else np.atleast_1d(np.asarray(samples, np.int64))
         if len(chosen) and not 0 <= chosen.min() <= chosen.max() < len(self):
             raise IndexError(f"{source.name} has the samples 0 to {len(self) - 1:,}.")
-        rows = np.searchsorted(np.cumsum(numbers(table[1])), chosen, side="right")
-        return table.remove_column(1).take(as_arrow(rows))
+        return records(chosen)
 
     def loader(self, **settings: Any) -> "Loader":
         """A `DataLoader`. Keywords override the dataset's stored `loader` settings, and add `device`, `rank`,

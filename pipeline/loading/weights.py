@@ -9,12 +9,10 @@ from numpy.typing import NDArray
 from pipeline.errors import suggest
 from pipeline.loading.order import Positions, keyed_fraction
 from pipeline.loading.origins import Origins
-from pipeline.loading.samples import Samples
+from pipeline.loading.samples import Samples, in_blocks
 from pipeline.store.records import find_column
 from pipeline.store.runs import Whole, offsets
-from pipeline.store.tables import as_arrow, distinct, numbers, or_zero
-
-_BLOCK = 1 << 16
+from pipeline.store.tables import as_arrow, distinct, numbers, or_else
 
 
 class Weights:
@@ -54,7 +52,7 @@ def weigh(samples: Samples, by: str, balance: bool) -> Weights:
         return Weights(f"balance({by})", counts, 1 / np.maximum(np.bincount(classes, counts), 1)[classes])
     if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
         raise ValueError(f"weight() needs numbers, and {by!r} holds {values.type}. balance() takes classes.")
-    return Weights(f"weight({by})", counts, or_zero(values).astype(np.float64))
+    return Weights(f"weight({by})", counts, or_else(values, 0).astype(np.float64))
 
 
 def _values(samples: Samples, name: str) -> tuple[Whole, Any]:
@@ -63,8 +61,7 @@ def _values(samples: Samples, name: str) -> tuple[Whole, Any]:
     single = [each for each, field in version.fields.items() if field.shape in ((), (1,))]
     if name in single:
         alone = samples.with_fields({name: version.fields[name]})
-        blocks = (np.arange(start, min(start + _BLOCK, len(samples))) for start in range(0, len(samples), _BLOCK))
-        values = np.concatenate([alone.block(block).read()[name].ravel() for block in blocks])
+        values = np.concatenate([alone.read(block)[name].ravel() for block in in_blocks(0, len(samples))])
         return np.ones(len(values), np.int64), as_arrow(values)
     if (column := find_column(name, version.metadata)) is None:
         known = suggest(name, [*single, *version.metadata])

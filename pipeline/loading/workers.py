@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -87,7 +87,7 @@ class Workers:
             generator=torch.Generator(),  # It would otherwise draw a seed from the model's generator.
         )
 
-    def batches(self, this: Pass) -> Iterator[Any]:
+    def batches(self, this: Pass) -> Generator[Any, None, None]:
         """Ends early if they retire."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create")

@@ -7,6 +7,8 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, WithJsonSchema
 
+from pipeline.store.locations import bucket_and_key, is_url, joined
+
 
 class Options(BaseModel):
     """Frozen settings, validated once when the config is read."""
@@ -26,22 +28,35 @@ def _expand(text: str) -> str:
     path = os.path.expanduser(re.sub(r"\$\{(\w+)\}", variable, text))
     if not path.strip() or b"\0" in os.fsencode(path):
         raise ValueError("should be a path")
-    if re.match(r"\w+://", path):
+    if is_url(path):
+        bucket_and_key(path)
+    elif re.match(r"\w+://", path):
+        raise ValueError("should be a path, or an s3:// URL")
+    return path
+
+
+def _local(path: str) -> str:
+    if is_url(path):
         raise ValueError("should be a local path, not a URL")
     return path
 
 
-def locate(value: object, info: ValidationInfo) -> Path:
+def locate(value: object, info: ValidationInfo) -> str:
     if not isinstance(value, str):
         raise ValueError("should be a path")
-    return Path(os.path.abspath(os.path.join((info.context or {}).get("base", ""), _expand(value))))
+    return joined(os.getcwd(), os.fspath((info.context or {}).get("base", "")), _expand(value))
 
 
 Expanded = Annotated[str, AfterValidator(_expand)]
 """With `~` and `${VAR}` filled in, but still relative where it was written so."""
 
-ConfigPath = Annotated[Path, BeforeValidator(locate)]
-"""Absolute. A relative one starts at the config's folder."""
+ExpandedLocal = Annotated[Expanded, AfterValidator(_local)]
+
+Location = Annotated[str, BeforeValidator(locate)]
+"""An s3:// URL, or an absolute path. A relative one starts at the config's folder."""
+
+ConfigPath = Annotated[Path, BeforeValidator(_local), BeforeValidator(locate)]
+"""A location on this machine."""
 
 Names = Annotated[
     tuple[str, ...],

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import pyarrow as pa
 
+from pipeline.recipes.files import File
 from pipeline.recipes.options import Options
 from pipeline.recipes.previews import Cell, Sample, in_words
-from pipeline.recipes.source import File, Source
+from pipeline.recipes.source import Source
 from pipeline.recipes.verdicts import Status, Verdicts
 from pipeline.store.fields import Field
 from pipeline.store.version import Version

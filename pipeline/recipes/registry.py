@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -32,6 +33,17 @@ class Found(NamedTuple):
     code: str = ""
     """A digest of a user's source files."""
     files: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    """Of those files."""
+
+    def sources(self) -> dict[str, bytes]:
+        """By their paths from where they are imported."""
+        return {
+            name.replace(".", "/") + ("/__init__.py" if file.endswith("/__init__.py") else ".py"): Path(
+                file
+            ).read_bytes()
+            for name, file in zip(self.modules, self.files, strict=True)
+        }
 
     @property
     def revision(self) -> str:
@@ -67,7 +79,7 @@ def find_recipe(name: str, base: Path) -> Found:
         raise ValueError(f"{attribute}.keys should be a tuple, such as ({kind.keys!r},)")
     if isinstance(kind.metadata, dict):
         metadata_schema(kind.metadata)
-    return Found(kind, digest({name: sha256 for name, (_, sha256) in sources.items()}), files)
+    return Found(kind, digest({name: sha256 for name, (_, sha256) in sources.items()}), files, tuple(sources))
 
 
 def explain(error: BaseException, files: tuple[str, ...] = ()) -> str:
@@ -121,14 +133,22 @@ def _imports(path: Path, package: str) -> list[str]:
     return names
 
 
+def forget(modules: Iterable[str]) -> None:
+    """Their packages too, which would hand out the old ones."""
+    for name in modules:
+        while name:
+            sys.modules.pop(name, None)
+            name = name.rpartition(".")[0]
+
+
 def _forget_if_edited(sources: dict[str, tuple[Path, str]]) -> None:
     """Python keeps a module for the life of a process, and trusts its bytecode by size and second."""
     if sources.items() <= _imported.items():
         return
     edited = any(_imported.get(name, source) != source for name, source in sources.items())
-    for name, (path, _) in sources.items():
-        if edited:
-            sys.modules.pop(name, None)
+    if edited:
+        forget(sources)
+    for path, _ in sources.values():
         with suppress(OSError):
             Path(importlib.util.cache_from_source(str(path))).unlink()
     _imported.update(sources)

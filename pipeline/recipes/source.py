@@ -1,24 +1,12 @@
 """The files that a dataset's `source` names."""
 
-import glob
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
-
-@dataclass(frozen=True, slots=True)
-class File:
-    name: str
-    """The path from the source, with `/`."""
-    path: str
-    """Where to open it."""
-    sha256: str = ""
-    """Of the content. It is known from `encode` on."""
-
-    def read_bytes(self) -> bytes:
-        with open(self.path, "rb") as file:
-            return file.read()
+from pipeline.recipes.files import File, Tree
+from pipeline.store.locations import is_below, is_url, joined
 
 
 def is_litter(name: str) -> bool:
@@ -30,50 +18,53 @@ class Source:
     """Lists files, folders and globs. Names start at the deepest folder that holds them all."""
 
     def __init__(
-        self, patterns: Sequence[str], base: Path, ignore: Path | None = None, beside: Sequence[str] = ()
+        self, patterns: Sequence[str], base: Path, ignore: str | Path | None = None, beside: Sequence[str] = ()
     ) -> None:
         """`beside` are the patterns of other splits, whose names start at the same folder."""
         self.named: set[str] = set()
-        """The paths of files that a pattern asks for by name or by ending, and not as part of a folder."""
+        """The locations of files that a pattern asks for by name or by ending, and not as part of a folder."""
         self.missing: list[str] = []
         """The patterns that match nothing."""
         self.unreadable: dict[str, str] = {}
         """Folders that can't be listed, and why."""
-        self._ignore = _identity(str(ignore)) if ignore else None
-        roots, paths = [_expand(pattern, base)[0] for pattern in beside], []
+        self.tree, self._store = Tree(), ignore and os.fspath(ignore)
+        roots, found = [self.tree.expand(joined(base, pattern))[0] for pattern in beside], []
         for pattern in patterns:
-            root, found = _expand(pattern, base)
+            root, matches = self.tree.expand(joined(base, pattern))
             roots.append(root)
-            paths += found
-            self.named.update(() if pattern.endswith("*") else found)
-            if not found:
-                self.missing.append(os.path.normpath(base / pattern))
-        self.root = os.path.commonpath(roots)
+            found += matches
+            self.named.update(() if pattern.endswith("*") else matches)
+            if not matches:
+                self.missing.append(joined(base, pattern))
+        self.root = joined(os.path.commonpath(roots))
         self._root_length = len(os.path.join(self.root, ""))
-        self.files = self._list(paths, self._ignored(ignore))
+        self.files = self._list(found)
         """Sorted by name."""
 
     def under(self, folder: str) -> list[File]:
         """Every file below a folder, also those that the source's patterns leave out."""
-        return self._list([os.path.normpath(os.path.join(self.root, folder))], None)
+        return self._list([joined(self.root, folder)])
 
     def ending(self, *endings: str) -> list[File]:
         """The files whose names end so, in any case."""
         return [file for file in self.files if file.name.lower().endswith(endings)]
 
-    def _ignored(self, store: Path | None) -> str | None:
+    def _is_skipped(self, location: str) -> bool:
         """A glob can reach into the store without passing through its folder."""
-        inside = store is not None and not Path(self.root).is_relative_to(store)
-        return os.path.join(store, "") if store and inside else None
+        if self._store and is_below(location, self._store) and not is_below(self.root + "/", self._store):
+            return True
+        return any(map(is_litter, location[self._root_length :].split("/")))
 
-    def _list(self, paths: list[str], ignored: str | None) -> list[File]:
+    def _list(self, locations: list[str]) -> list[File]:
         files: dict[str, File] = {}
-        seen = {self._ignore}
-        for path in sorted(paths):
-            if any(map(is_litter, self._name(path).split("/"))) or (ignored and path.startswith(ignored)):
-                continue
-            for found in self._walk(path, seen) if os.path.isdir(path) else [path]:
-                files[found] = File(self._name(found), found)
+        seen = {_identity(self._store) if self._store else None}
+        for top in filterfalse(self._is_skipped, sorted(locations)):
+            if is_url(top):
+                found = ((url, listed) for url, listed in self.tree.objects(top) if not self._is_skipped(url))
+                files |= {url: File(self._name(url), url, listed=listed) for url, listed in found}
+            else:
+                paths = self._walk(top, seen) if os.path.isdir(top) else [top]
+                files |= {path: File(self._name(path), path) for path in paths}
         return sorted(files.values(), key=lambda file: file.name)
 
     def _walk(self, top: str, seen: set[tuple[int, int] | None]) -> Iterator[str]:
@@ -112,15 +103,3 @@ def _identity(folder: str) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
-
-
-def _expand(pattern: str, base: Path) -> tuple[str, list[str]]:
-    """A pattern's folder, and its matches. A path that exists is never a glob: real names have brackets."""
-    literal = os.path.normpath(base / pattern)
-    if os.path.exists(literal):
-        return literal if os.path.isdir(literal) else os.path.dirname(literal), [literal]
-    root = os.path.dirname(literal)
-    while not os.path.isdir(root):
-        root = os.path.dirname(root)
-    matches = glob.glob(os.path.relpath(literal, root), root_dir=root, recursive=True)
-    return root, [os.path.normpath(os.path.join(root, match)) for match in matches]

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pipeline.store.tables import CODED, coded, codes_in, numbers
+from pipeline.store.tables import CODED, coded, codes_in, numbers, or_else
 
 Status = Literal["kept", "excluded", "failed"]
 STATUSES: tuple[Status, ...] = ("kept", "excluded", "failed")
@@ -29,7 +29,7 @@ class Verdicts:
         if reason.null_count < len(reason):
             whole = reason.dictionary_encode().combine_chunks()
             verdicts._reason, verdicts._reasons = (
-                numbers(whole.indices.fill_null(-1)).copy(),
+                or_else(whole.indices, -1).copy(),
                 whole.dictionary.to_pylist(),
             )
         return verdicts

@@ -12,7 +12,6 @@ from pipeline.loading.origins import Origins
 from pipeline.loading.samples import Samples
 from pipeline.recipes.previews import Cell
 from pipeline.recipes.registry import explain
-from pipeline.store.tables import numbers
 from pipeline.store.version import Version
 
 _COLOURS = {"train": (66, 133, 244), "val": (245, 150, 40), "test": (52, 168, 83)}
@@ -94,15 +93,15 @@ def _distributions(build: Build, version: Version) -> Section:
 
 def _samples(build: Build, version: Version) -> Section:
     samples, recipe, shown = Samples(build.folder, version, "train"), build.recipe_of(version), []
-    ids, counts = Origins(build.folder, version).of_split("train", ()).columns
-    ends = np.cumsum(numbers(counts))
-    for number in samples.spread(_SAMPLES):
+    chosen = samples.spread(_SAMPLES)
+    ids = Origins(build.folder, version).of_samples("train")(chosen)["sample_id"].to_pylist()
+    for number, record in zip(chosen, ids, strict=True):
         sample = {name: values[0] for name, values in samples.block(np.array([number])).read().items()}
         try:
             cells = recipe.preview(sample, version)
         except Exception as error:  # A picture is no reason to lose a build.
             cells = {"no preview": explain(error, build.found.files)}
-        shown.append({"record": ids[int(np.searchsorted(ends, number, side="right"))].as_py(), **cells})
+        shown.append({"record": record, **cells})
     header = list({name: None for each in shown for name in each})
     return Section("samples", [*header], [[each.get(name, "") for name in header] for each in shown])
 

@@ -5,14 +5,16 @@ from typing import Any
 
 from pipeline.build.catalog import source_has_changed
 from pipeline.build.context import Build
+from pipeline.build.fingerprints import STORED
 from pipeline.build.ledger import reasons
 from pipeline.build.step import last_verdicts
 from pipeline.build.steps import STEPS
 from pipeline.errors import PipelineError, StoreError
-from pipeline.store.chunks import stored_files
+from pipeline.store import bucket
+from pipeline.store.chunks import StoredFile, stored_files
+from pipeline.store.dataset import manifest_name
 from pipeline.store.digests import file_digest
 from pipeline.store.history import read_history
-from pipeline.store.tables import read_table
 from pipeline.store.version import Version
 from pipeline.threads import threaded
 
@@ -54,10 +56,10 @@ def status(build: Build) -> Data:
 
 def describe(build: Build, version: Version) -> Data:
     folder, history = build.folder, {each["version"]: each for each in read_history(build.folder)}
-    versions = []
+    versions, pins, latest = [], folder.pins(), folder.latest()
     for name in folder.versions():
         with suppress(StoreError):
-            each, names = folder.open(name), [pin for pin, pinned in folder.pins().items() if pinned == name]
+            each, names = folder.open(name), [pin for pin, pinned in pins.items() if pinned == name]
             time, size = (
                 history.get(name, {}).get("published", each.created),
                 sum(s.samples for s in each.splits.values()),
@@ -67,7 +69,7 @@ def describe(build: Build, version: Version) -> Data:
                     "version": name,
                     "time": time,
                     "samples": size,
-                    "names": ["latest"] * (name == folder.latest()) + names,
+                    "names": ["latest"] * (name == latest) + names,
                 }
             )
     return {
@@ -92,10 +94,12 @@ def failures(build: Build, limit: int) -> Data:
     data: Data = {"dataset": build.name, "blocked_by": _blocking(build), "ledger": None, "failed": [], "excluded": []}
     if {each["name"] for each in data["blocked_by"]} - {check.name for step in STEPS[4:] for check in step.checks}:
         return data  # It stopped before its ledger, and an older one would mislead.
-    path = build.table_path("samples") if build.facts("samples") else build.folder.path(build.folder.open().records)
-    ledger = read_table(path)
+    if build.facts("samples"):
+        path, ledger = str(build.table_path("samples")), build.table("samples")
+    else:
+        path, ledger = build.folder.where(file := build.folder.open().records), build.folder.table(file)
     return data | {
-        "ledger": str(path),
+        "ledger": path,
         "failed": reasons(ledger, "failed", limit),
         "excluded": reasons(ledger, "excluded", limit),
     }
@@ -104,23 +108,24 @@ def failures(build: Build, limit: int) -> Data:
 def verify(build: Build, version: Version) -> Data:
     """Reads every byte, whatever a file's times say."""
 
-    def problem(file: Any) -> str | None:
+    folder, name = build.folder, manifest_name(version.version)
+
+    def problem(file: StoredFile) -> str | None:
         try:
-            return (
-                None
-                if file_digest(build.folder.path(file)) == file.sha256
-                else f"{build.folder.root / file.path} does not match its checksum."
+            found = (
+                bucket.download(folder.where(file)) if folder.files.is_remote else file_digest(*folder.hold([file])[0])
             )
+        except FileNotFoundError:
+            return f"{folder.where(file)} is missing."
         except (StoreError, OSError) as error:
             return str(error)
+        return None if found == file.sha256 else f"{folder.where(file)} does not match its checksum."
 
-    files = version.tables + (
-        [] if problem(version.chunks) else stored_files(read_table(build.folder.path(version.chunks)))
-    )
+    files = version.tables + ([] if problem(version.chunks) else stored_files(folder.table(version.chunks)))
     if damaged := list(filter(None, threaded(problem, files))):
         with suppress(OSError):  # The next build then reads them again too, and mends them.
-            (build.folder.work / "checksums.parquet").unlink()
-    if not Version.is_intact(path := build.folder.manifest_path(version.version)):
-        damaged.append(f"{path} does not match its checksum.")
+            folder.files.delete([f"work/{STORED}.parquet"])
+    if not Version.is_intact(folder.files.read(name) or b"{}"):
+        damaged.append(f"{folder.files.where(name)} does not match its checksum.")
     size = sum(file.size for file in files)
     return {"dataset": build.name, "version": version.version, "files": len(files), "bytes": size, "damaged": damaged}

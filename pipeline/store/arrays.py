@@ -5,9 +5,11 @@ A column chunk that is uncompressed, plainly encoded, not nullable and a single 
 values, byte for byte. The writer checks that this came true, and reports where each array is.
 """
 
+import hashlib
 import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,7 @@ from pipeline.store.atomic import replacing
 
 Arrays = Mapping[str, NDArray[Any]]
 
-_GROUP_BYTES = 8 << 20
+_GROUP_BYTES = 4 << 20
 _LENGTH_BYTES = 4  # Parquet puts its length before each binary value.
 
 
@@ -36,10 +38,14 @@ class ArrayWriter:
         self._writer: pq.ParquetWriter | None = None
         self._pending: list[Arrays] = []
         self._flushed = 0
+        self._names: list[str] = []
+        self.pieces: list[list[dict[str, Any]]] = []
+        """After `close`, for each chunk: the `start`, `size` and `sha256` of the byte ranges that hold it."""
         self._groups: list[list[dict[str, tuple[int, int]]]] = []  # size and CRC, by row group and chunk
 
     def add(self, arrays: Arrays) -> None:
-        flat = {name: np.ascontiguousarray(arrays[name]).reshape(-1) for name in sorted(arrays)}
+        self._names = self._names or sorted(arrays, key=lambda name: (arrays[name].nbytes, name))
+        flat = {name: np.ascontiguousarray(arrays[name]).reshape(-1) for name in self._names}
         self._pending.append(flat)
         self.nbytes += sum(array.nbytes for array in flat.values())
         if self.nbytes - self._flushed >= _GROUP_BYTES:
@@ -95,7 +101,18 @@ class ArrayWriter:
                     places[name] = end - size
                     end -= size + _LENGTH_BYTES * (column.physical_type == "BYTE_ARRAY")
             offsets += found
+            self.pieces += [_pieces(footer.row_group(number), data)] * len(chunks)
         return offsets
+
+
+def _pieces(group: pq.RowGroupMetaData, data: memoryview) -> list[dict[str, Any]]:
+    """The largest array lies last and by itself, so that fitting on the others need not download images or audio."""
+    first, last = group.column(0), group.column(group.num_columns - 1)
+    ends = sorted({first.data_page_offset, last.data_page_offset, last.data_page_offset + last.total_compressed_size})
+    return [
+        {"start": start, "size": end - start, "sha256": hashlib.sha256(data[start:end]).hexdigest()}
+        for start, end in pairwise(ends)
+    ]
 
 
 def _column(arrays: list[NDArray[Any]]) -> pa.Array:

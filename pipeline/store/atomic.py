@@ -18,7 +18,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
     A finished file is never written to: a reader that has it mapped keeps the old bytes.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
+    _make_folder(path.parent)
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         yield scratch
@@ -29,13 +29,21 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, data: bytes) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_bytes(data)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def as_json(value: object) -> bytes:
+    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode()
 
 
 def write_json(path: Path, value: object) -> None:
-    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+    write_bytes(path, as_json(value))
 
 
 def write_table(path: Path, table: pa.Table) -> None:
@@ -59,6 +67,13 @@ def sweep(folder: Path) -> None:
     """Deletes the scratch files of writers that were killed. Nothing may be writing there."""
     for path in folder.glob(".*.tmp"):
         path.unlink(missing_ok=True)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _flush(folder.parent)  # Or a power cut could lose the folder, and keep what points into it.
 
 
 def _flush(path: Path) -> None:

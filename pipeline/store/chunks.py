@@ -22,6 +22,16 @@ class StoredFile(NamedTuple):
         return cls(path.relative_to(root).as_posix(), path.stat().st_size, file_digest(path))
 
 
+class Piece(NamedTuple):
+    """Some whole arrays of a shard, which can be downloaded and verified without the rest."""
+
+    path: str
+    size: int
+    sha256: str
+    start: int
+
+
+_PIECE = pa.struct([("start", pa.int64()), ("size", pa.int64()), ("sha256", pa.string())])
 _FILE = pa.struct([("path", pa.string()), ("size", pa.int64()), ("sha256", pa.string())])
 _ARRAY = pa.struct(
     [
@@ -42,8 +52,16 @@ CHUNKS = pa.schema(
         ("record_file", _FILE),
         ("first_record", pa.int64()),
         ("error", pa.string()),  # why the whole unit failed; such a row names no files
+        ("pieces", pa.list_(_PIECE)),  # which hold its arrays; without any, the shard is one piece
     ]
 )
+
+
+def as_chunks(table: pa.Table) -> pa.Table:
+    """A stored table may lack `pieces`."""
+    if "pieces" not in table.column_names:
+        table = table.append_column("pieces", pa.nulls(len(table), CHUNKS.field("pieces").type))
+    return table.select(CHUNKS.names).cast(CHUNKS)
 
 
 def distinct_files(column: pa.ChunkedArray) -> tuple[list[StoredFile], NDArray[np.int64]]:

@@ -1,115 +1,155 @@
-"""A dataset's folder: what is where, and which version a reference names."""
+"""A dataset's folder: what is where, and how its files are got at."""
 
 import json
 import os
 import re
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from pipeline.errors import ConfigError, StoreError, listing, suggest
-from pipeline.store.atomic import write_json, write_text
-from pipeline.store.chunks import StoredFile
+from pipeline.store import bucket, cache
+from pipeline.store.chunks import Piece, StoredFile
+from pipeline.store.folders import Folder
 from pipeline.store.settings import LoaderSettings
+from pipeline.store.tables import read_table
 from pipeline.store.version import Version
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
+"""Of a dataset, a run or a pin."""
+VERSION = re.compile("[0-9a-f]{16}")
 
 _MEND = "`pipeline build` mends the version that today's source and settings give."
 
 
+class Held(NamedTuple):
+    paths: list[Path]
+    lease: cache.Lease | None = None
+    """The paths stay valid for as long as it is referred to."""
+
+
+def manifest_name(version: str) -> str:
+    return f"versions/{version}/manifest.json"
+
+
+def text_of(data: bytes | None) -> str | None:
+    """Of a file that names a version."""
+    return None if data is None else data.decode("utf-8", "replace").strip()
+
+
 @dataclass(frozen=True)
 class DatasetFolder:
-    """Every stored path is relative to `root`, so the folder can be copied or moved whole."""
+    """Every stored path is relative to it, so the folder can be copied or moved whole."""
 
-    root: Path
+    files: Folder
+
+    def __str__(self) -> str:
+        return self.files.location
 
     @property
-    def shards(self) -> Path:
-        return self.root / "shards"
+    def name(self) -> str:
+        return os.path.basename(self.files.location)
 
     @property
     def work(self) -> Path:
-        """The tables of the current build and its caches. Reading needs none of them."""
-        return self.root / "work"
-
-    def manifest_path(self, version: str) -> Path:
-        return self.root / "versions" / version / "manifest.json"
+        """The tables of this host's last build. Reading needs none of them."""
+        return self.files.local / "work"
 
     def versions(self) -> list[str]:
-        return sorted(path.parent.name for path in self.root.glob("versions/*/manifest.json"))
+        return [name.split("/")[1] for name in self.files.list("versions") if name.endswith("/manifest.json")]
 
     def latest(self) -> str | None:
-        try:
-            return (self.root / "latest").read_text("utf-8", "replace").strip()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        return text_of(self.files.read("latest"))
 
     def pins(self) -> dict[str, str]:
-        return {path.name: path.read_text("utf-8", "replace").strip() for path in sorted(self.root.glob("pins/[!.]*"))}
+        names = filter(NAME.fullmatch, (name.removeprefix("pins/") for name in self.files.list("pins")))
+        return {name: version for name in names if (version := text_of(self.files.read(f"pins/{name}"))) is not None}
 
     def pin(self, name: str, version: str) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name) or re.fullmatch("latest|[0-9a-f]{16}", name):
+        def unless_taken(before: bytes | None) -> bytes:
+            if (pinned := text_of(before)) not in (None, version):
+                raise ConfigError(f"{name} already names version {pinned}. Unpin it first.")
+            return f"{version}\n".encode()
+
+        if not NAME.fullmatch(name) or name == "latest" or VERSION.fullmatch(name):
             raise ConfigError(
                 f"A pin's name has letters, digits, '_', '-' and '.', and is no version's, unlike {name!r}."
             )
-        if (pinned := self.pins().get(name, version)) != version:
-            raise ConfigError(f"{name} already names version {pinned}. Unpin it first.")
-        write_text(self.root / "pins" / name, version + "\n")
+        self.files.update(f"pins/{name}", unless_taken)
 
     def unpin(self, name: str) -> str:
         if name not in (pins := self.pins()):
-            raise ConfigError(f"{self.root.name} has no pin {name!r}. {suggest(name, pins)}")
-        (self.root / "pins" / name).unlink()
+            raise ConfigError(f"{self.name} has no pin {name!r}. {suggest(name, pins)}")
+        self.files.delete([f"pins/{name}"])
         return pins[name]
 
-    def open(self, version: str = "latest") -> Version:
-        name = self.latest() if version == "latest" else self.pins().get(version, version)
-        if name is None:
-            if not self.root.is_dir():
-                raise StoreError(f"There is no dataset at {self.root}. Check the path, or run `pipeline build`.")
-            raise StoreError(f"{self.root} has no published version. Run `pipeline build`.")
-        if not name.isalnum() or not self.manifest_path(name).is_file():
-            known = listing([*self.pins(), *self.versions()], 10) or "none"
-            raise StoreError(f"{self.root} has no version {name!r}. Its versions: {known}.")
-        return Version.read(self.manifest_path(name))
+    def find(self, version: str) -> Version | None:
+        """By its name or a pin's."""
+        if NAME.fullmatch(version) and not VERSION.fullmatch(version):
+            version = text_of(self.files.read(f"pins/{version}")) or version
+        data = self.files.read(manifest_name(version)) if version.isalnum() and len(version) < 100 else None
+        return None if data is None else Version.parse(data, self.files.where(manifest_name(version)))
 
-    def publish(self, version: str, loader: LoaderSettings) -> None:
-        write_json(self.root / "loader.json", asdict(loader))
-        write_text(self.root / "latest", version + "\n")
+    def open(self, version: str = "latest") -> Version:
+        if (name := self.latest() if version == "latest" else version) is None:
+            if not self.files.exists():
+                raise StoreError(f"There is no dataset at {self}. Check the path, or run `pipeline build`.")
+            raise StoreError(f"{self} has no published version. Run `pipeline build`.")
+        if (found := self.find(name)) is None:
+            known = listing([*self.pins(), *self.versions()], 10) or "none"
+            raise StoreError(f"{self} has no version {name[:100]!r}. Its versions: {known}.")
+        return found
 
     def loader_settings(self) -> LoaderSettings:
-        path = self.root / "loader.json"
         try:
-            return LoaderSettings(**json.loads(path.read_bytes()))
-        except FileNotFoundError:
-            return LoaderSettings()
-        except (ValueError, TypeError) as error:
+            return LoaderSettings().override(json.loads(self.files.read("loader.json") or "{}"))
+        except (ValueError, TypeError, AttributeError) as error:
+            path = self.files.where("loader.json")
             raise StoreError(f"{path} is damaged ({error}). `pipeline build` writes it again.") from error
 
-    def path(self, file: StoredFile) -> Path:
-        """Where a stored file is, once it is known to be there at its full size."""
-        if os.path.isabs(file.path) or ".." in file.path.split("/"):
-            raise StoreError(f"{self.root} is damaged: it names {file.path!r}, which is outside it.")
-        path = self.root / file.path
+    def keep(self, name: str) -> StoredFile:
+        """Stores a finished file that lies below `files.local`."""
+        file = StoredFile.of(self.files.local, self.files.local / name)
+        self.files.send(name)
+        return file
+
+    def where(self, file: StoredFile | Piece) -> str:
+        if os.path.isabs(file.path) or ".." in file.path.split("/") or "\0" in file.path:
+            raise StoreError(f"{self} is damaged: it names {file.path!r}, which is outside it.")
+        return self.files.where(file.path)
+
+    def table(self, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:
+        held = self.hold([file])
+        return read_table(held.paths[0], columns)
+
+    def hold(self, files: Sequence[StoredFile | Piece], wait: bool = True) -> Held:
+        """Each on the local disk, and at its full size. Without `wait`, a cache that others fill is NoRoom at once."""
+        if not self.files.is_remote or all(file.path.startswith("work/") for file in files):
+            return Held(list(map(self._on_disk, files)))
+        lease = cache.Lease(map(self.download, files), wait)
+        try:
+            return Held(lease.fetch_all(), lease)
+        except FileNotFoundError as error:
+            raise StoreError(f"{error.filename} is missing. {_MEND}") from None
+        except bucket.Changed as error:
+            raise StoreError(f"{error.filename} does not match its checksum. {_MEND}") from None
+
+    def download(self, file: StoredFile | Piece) -> cache.Download:
+        start = file.start if isinstance(file, Piece) else 0
+        if not re.fullmatch("[0-9a-f]{64}", file.sha256) or min(start, file.size - 1) < 0:
+            raise StoreError(f"{self} is damaged: it has no valid size and checksum for {file.path!r}.")
+        return cache.Download(self.where(file), file.size, file.sha256, start)
+
+    def _on_disk(self, file: StoredFile | Piece) -> Path:
+        where, path = self.where(file), self.files.local / file.path
         try:
             size = path.stat().st_size
-        except FileNotFoundError:
-            raise StoreError(f"{path} is missing. {_MEND}") from None
+        except OSError as error:
+            state = "is missing" if isinstance(error, FileNotFoundError) else f"can't be read: {error.strerror}"
+            raise StoreError(f"{where} {state}. {_MEND}") from None
         if size != file.size:
-            raise StoreError(f"{path} has {size:,} bytes, expected {file.size:,}. {_MEND}")
+            raise StoreError(f"{where} has {size:,} bytes, expected {file.size:,}. {_MEND}")
         return path
-
-
-def resolve(ref: str | os.PathLike[str], version: str = "latest") -> tuple[DatasetFolder, Version]:
-    """Opens `store/NAME`, `store/NAME@VERSION`, a version's folder or its `manifest.json`.
-
-    `version` is the one to open where the reference names none.
-    """
-    path = Path(os.path.abspath(os.path.expanduser(ref)))
-    if (path / "manifest.json").is_file():
-        path /= "manifest.json"
-    if path.is_file():
-        return DatasetFolder(path.parent.parent.parent), Version.read(path)
-    if "@" in path.name and not path.exists():
-        name, _, version = path.name.rpartition("@")
-        path = path.parent / name
-    folder = DatasetFolder(path)
-    return folder, folder.open(version)

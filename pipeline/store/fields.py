@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -141,6 +142,10 @@ class Field:
     @property
     def stored_columns(self) -> tuple[str, ...]:
         return self.step.columns if isinstance(self.step, Lookup | Scale) else ()
+
+    @property
+    def sample_bytes(self) -> int:
+        return prod(self.shape) * np.dtype(self.dtype).itemsize
 
     @property
     def memory_shape(self) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from pipeline.store.tables import as_arrow, distinct, numbers, or_zero
+from pipeline.store.tables import as_arrow, distinct, numbers, or_else
 
 Hashes = NDArray[np.uint64]
 
@@ -34,4 +34,4 @@ def hash_keys(kind: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def present(keys: pa.Array | pa.ChunkedArray) -> tuple[Hashes, NDArray[np.bool_]]:
     """The hashes, with 0 for no key, and which are keys."""
-    return or_zero(keys), numbers(keys.is_valid())
+    return or_else(keys, 0), numbers(keys.is_valid())

@@ -1,24 +1,65 @@
-"""When each version was published, and what its checks said then."""
+"""When each version was published and what its checks said then, and `latest`, which follows that list."""
 
 import json
+from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from pipeline.store.atomic import write_json
+from pipeline.store.atomic import as_json
 from pipeline.store.dataset import DatasetFolder
+from pipeline.store.settings import LoaderSettings
+
+Entries = list[dict[str, Any]]
 
 
-def read_history(folder: DatasetFolder) -> list[dict[str, Any]]:
-    """Oldest first. Each entry has `version`, `published` and `checks`. No version depends on it."""
+class Start(NamedTuple):
+    """When a build listed its source, and how many publications there had been by then."""
+
+    time: float
+    publications: int
+
+
+def _entries(data: bytes | None) -> Entries:
     try:
-        entries = json.loads((folder.root / "history.json").read_bytes())
-        return [{name: entry[name] for name in ("version", "published", "checks")} for entry in entries]
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return [
+            {
+                "listed": float(entry.get("listed", 0)),
+                **{name: entry[name] for name in ("version", "published", "checks")},
+            }
+            for entry in json.loads(data or "[]")
+        ]
+    except (ValueError, KeyError, TypeError, AttributeError):
         return []
 
 
-def note_publication(folder: DatasetFolder, version: str, checks: list[dict[str, Any]]) -> None:
-    history = read_history(folder)
-    if not history or history[-1]["version"] != version:
-        entry = {"version": version, "published": datetime.now(UTC).isoformat(timespec="seconds"), "checks": checks}
-        write_json(folder.root / "history.json", [*history, entry])
+def read_history(folder: DatasetFolder) -> Entries:
+    """Oldest first. Each entry has `version`, `published` and `checks`. No version depends on it."""
+    return _entries(folder.files.read("history.json"))
+
+
+def publish(folder: DatasetFolder, version: str, checks: Entries, loader: LoaderSettings, start: Start) -> bool:
+    """Unless a builder that saw the source later has published meanwhile. Returns whether it did.
+
+    Builders agree on an order through the history. Each then points `latest` at its last entry, as it is then.
+    """
+    overtaken = False
+
+    def extended(before: bytes | None) -> bytes | None:
+        nonlocal overtaken
+        history = _entries(before)
+        if history and history[-1]["version"] == version:
+            return None
+        if overtaken := any(each["listed"] > start.time for each in history[start.publications :]):
+            return None
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        return as_json([*history, {"version": version, "published": now, "listed": start.time, "checks": checks}])
+
+    def last() -> str:
+        return str(read_history(folder)[-1]["version"]).strip()
+
+    folder.files.update("history.json", extended)
+    if not overtaken:
+        folder.files.write("loader.json", as_json(asdict(loader)))
+    while folder.latest() != last():
+        folder.files.update("latest", lambda before: f"{last()}\n".encode())
+    return not overtaken

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from pipeline.store.arrays import Arrays, ArrayWriter
 from pipeline.store.atomic import write_table
-from pipeline.store.chunks import StoredFile
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.fields import Layout
 from pipeline.store.tables import numbers
@@ -26,7 +25,7 @@ class Packer:
         self._begin()
 
     def _begin(self) -> None:
-        self._path = self._folder.shards / f"{uuid.uuid4().hex[:16]}.parquet"
+        self._name = f"shards/{uuid.uuid4().hex[:16]}"
         self._writer: ArrayWriter | None = None
         self._layouts: dict[str, Layout] = {}
         self._rows: list[Row] = []
@@ -40,7 +39,7 @@ class Packer:
         if self._size + size > SHARD_BYTES or (layouts and self._layouts and layouts != self._layouts):
             self.close()
         if arrays:
-            self._writer = self._writer or ArrayWriter(self._path)
+            self._writer = self._writer or ArrayWriter(self._folder.files.local / f"{self._name}.parquet")
             self._writer.add(arrays)
             self._layouts = layouts
         row = {
@@ -59,15 +58,15 @@ class Packer:
         """Finishes the current shard."""
         if self._writer:
             offsets = self._writer.close()
-            shard = StoredFile.of(self._folder.root, self._path)._asdict()
-            for row, places in zip((row for row in self._rows if row["arrays"]), offsets, strict=True):
-                row["shard"] = shard
+            shard, rows = self._folder.keep(f"{self._name}.parquet")._asdict(), (r for r in self._rows if r["arrays"])
+            for row, places, pieces in zip(rows, offsets, self._writer.pieces, strict=True):
+                row.update(shard=shard, pieces=pieces)
                 for array in row["arrays"]:
                     array["offset"] = places[array["name"]]
         if self._rows:
-            path = self._path.with_suffix(".records.parquet")
-            write_table(path, pa.concat_tables(self._records))
-            record_file = StoredFile.of(self._folder.root, path)._asdict()
+            name = f"{self._name}.records.parquet"
+            write_table(self._folder.files.local / name, pa.concat_tables(self._records))
+            record_file = self._folder.keep(name)._asdict()
             for row in self._rows:
                 row["record_file"] = record_file
         self._begin()

@@ -10,7 +10,7 @@ from pipeline.errors import suggest
 from pipeline.store.chunks import distinct_files
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.runs import Whole, offsets
-from pipeline.store.tables import as_arrow, numbers, read_table
+from pipeline.store.tables import as_arrow, numbers
 from pipeline.threads import threaded
 
 KEY, METADATA = "key.", "metadata."
@@ -42,7 +42,7 @@ def read_records(
     files, file_of_chunk = distinct_files(chunks["record_file"])
     if not files:
         return pa.table({name: pa.nulls(len(chunk)) for name in columns})
-    tables = list(threaded(lambda file: read_table(folder.path(file), columns), files))
+    tables = list(threaded(lambda file: folder.table(file, columns), files))
     starts = offsets(np.array([len(table) for table in tables]))[file_of_chunk]
     starts[file_of_chunk >= 0] += numbers(chunks["first_record"].drop_null())
     rows = starts[chunk]

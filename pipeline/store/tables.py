@@ -1,11 +1,13 @@
 """Reading Parquet tables, and Arrow columns as numpy arrays."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -14,12 +16,19 @@ from pipeline.errors import StoreError
 CODED = pa.dictionary(pa.int32(), pa.string())
 
 
-def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
+def read_table(path: Path | pa.BufferReader, columns: Sequence[str] | None = None) -> pa.Table:
     try:
         with pq.ParquetFile(path) as file:  # `pq.read_table` would import pandas and the dataset engine.
             return file.read(columns)
     except (OSError, pa.ArrowException) as error:
         raise StoreError(f"{path} can't be read: {error}") from error
+
+
+def table_of(data: bytes | None) -> pa.Table | None:
+    """For files that only save work, and whose loss or damage is no fault."""
+    with suppress(StoreError):
+        return read_table(pa.BufferReader(data or b""))
+    return None
 
 
 def numbers(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
@@ -60,7 +69,7 @@ def codes_in(column: pa.ChunkedArray, values: Sequence[str]) -> NDArray[np.int8]
     parts = [np.zeros(0, np.int8)]
     for chunk in column.dictionary_encode().chunks:
         table = np.array([*(places.get(value, -1) for value in chunk.dictionary.to_pylist()), -1], np.int8)
-        parts.append(table[numbers(chunk.indices.fill_null(-1) if chunk.null_count else chunk.indices)])
+        parts.append(table[or_else(chunk.indices, -1)])
     return np.concatenate(parts)
 
 
@@ -70,5 +79,8 @@ def plain(table: pa.Table) -> pa.Table:
     return table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
 
 
-def or_zero(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
-    return numbers(column.fill_null(0) if column.null_count else column)
+def or_else(column: pa.Array | pa.ChunkedArray, value: int) -> NDArray[Any]:
+    """`numbers`, with this in the place of nulls."""
+    if not column.null_count:
+        return numbers(column)
+    return numbers(pc.coalesce(column, as_arrow(np.array([value]))[0].cast(column.type)))

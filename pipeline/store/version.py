@@ -2,11 +2,10 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pipeline.errors import StoreError
-from pipeline.store.atomic import write_json
+from pipeline.store.atomic import as_json
 from pipeline.store.chunks import StoredFile
 from pipeline.store.digests import digest
 from pipeline.store.fields import Field, fields_to_json
@@ -68,25 +67,25 @@ class Version:
     def files(self) -> dict[str, StoredFile]:
         return {name: file for name in _FILES if (file := getattr(self, name))}
 
-    def write(self, path: Path) -> None:
+    def dump(self) -> bytes:
         parts = {
             "fields": fields_to_json(self.fields),
             "splits": {name: split.to_json() for name, split in self.splits.items()},
             **{name: file._asdict() for name, file in self.files.items()},
         }
         content = {"format": FORMAT, **vars(self), **parts}
-        write_json(path, {**content, "checksum": digest(content)})
+        return as_json({**content, "checksum": digest(content)})
 
     @staticmethod
-    def is_intact(path: Path) -> bool:
+    def is_intact(data: bytes) -> bool:
         """Of a manifest that can be read."""
-        content = json.loads(path.read_bytes())
-        return bool(content.pop("checksum") == digest(content))
+        content = json.loads(data)
+        return bool(content.pop("checksum", None) == digest(content))
 
     @classmethod
-    def read(cls, path: Path) -> "Version":
+    def parse(cls, content: bytes, path: str) -> "Version":
         try:
-            data = json.loads(path.read_bytes())
+            data = json.loads(content)
             if (found := data.pop("format")) != FORMAT:
                 raise StoreError(
                     f"{path} has format {found!r}, and this release reads format {FORMAT}. Upgrade shardwright."
@@ -98,5 +97,5 @@ class Version:
                 **{name: StoredFile(**data[name]) for name in _FILES if data[name]},
             }
             return cls(**{**data, **parts})
-        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        except (RecursionError, ValueError, TypeError, KeyError, AttributeError) as error:
             raise StoreError(f"{path} is not a readable manifest ({type(error).__name__}: {error}).") from error

@@ -2,9 +2,9 @@ import os
 import signal
 
 from pipeline.build.context import Build
+from pipeline.build.engines.tasks import run_all
 from pipeline.build.entries import Entry
 from pipeline.build.fingerprints import Fingerprint
-from pipeline.build.workers import run_all
 from pipeline.config.load import load_project
 
 

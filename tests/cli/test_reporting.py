@@ -7,7 +7,7 @@ import time
 import pytest
 
 from pipeline import load_bundle, open_manifest
-from pipeline.build.locks import holding, store_lock
+from pipeline.build.locks import holding
 from tests.support.songs import write_set
 from tests.support.workspace import assert_same
 
@@ -147,7 +147,7 @@ def test_gc_waits_for_a_build_and_keeps_a_blocked_ones_work(songs):
     (songs.source / "set 0/audio.wav").unlink()
     songs.blocked("failure_count")
     thread = threading.Thread(target=songs.pipeline, args=("gc", "--keep", 0))
-    with holding(store_lock(songs.store.parent), print):
+    with holding(songs.store.parent / ".lock", print):
         thread.start()
         thread.join(0.5)
         assert thread.is_alive()

@@ -18,7 +18,7 @@ def load(tmp_path):
 def test_only_recipe_and_source_are_required(load, tmp_path):
     config = load(MINIMAL)
     dataset = config.datasets["d"]
-    assert (config.store, dataset.options.keys, dataset.split.val) == (tmp_path / "store", 7, 0.1)
+    assert (config.store, dataset.options.keys, dataset.split.val) == (str(tmp_path / "store"), 7, 0.1)
 
 
 def test_values_mean_what_they_say(load):
@@ -43,7 +43,7 @@ def test_a_config_saved_on_windows_reads_the_same(load, encoding):
 def test_home_and_variables_expand(load, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path / "me"))
     monkeypatch.setenv("WHERE", "fast")
-    assert load("store: ~/${WHERE}/$tore\n" + MINIMAL).store == tmp_path / "me/fast/$tore"
+    assert load("store: ~/${WHERE}/$tore\n" + MINIMAL).store == f"{tmp_path}/me/fast/$tore"
 
 
 def test_all_errors_come_at_once_with_key_value_and_what_is_allowed(load):

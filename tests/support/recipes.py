@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from pipeline import Affine, Chunk, Field, Recipe, Record, Span, Unit
+from pipeline import Affine, Chunk, Field, Lookup, Recipe, Record, Span, Unit
 
 
 class Scripted(Recipe):
@@ -18,10 +18,13 @@ class Scripted(Recipe):
 
     def encode(self, unit):
         script = json.loads(unit.files["script"].read_bytes())
+        if script.get("crashes"):
+            os.abort()
         if "needs" in script:
             os.stat(script["needs"])
         if gate := script.get("waits_for"):
-            open(f"{gate}.waiting", "w").close()
+            with open(f"{gate}.waiting", "a") as note:
+                print(os.getpid(), os.environ.get("RAY_RAYLET_PID"), file=note)
             while not os.path.exists(gate):
                 time.sleep(0.05)
         size, failed = script.get("records", 1), script.get("failed", 0)
@@ -43,3 +46,22 @@ class Unreadable(Scripted):
 def write_scripts(space, **scripts):
     for name, script in scripts.items():
         (space.source / name).write_text(json.dumps(script))
+
+
+class Wide(Recipe):
+    """A file `FIRST COUNT` gives that many samples of 16 kB, each of which says which it is."""
+
+    keys = ("own",)
+
+    def units(self, source):
+        return [Unit(file.name, {"range": file}, prefix=file.name + ":") for file in source.files]
+
+    def fields(self):
+        kind = Field("kind", "int64", target=True, step=Lookup("kind"))
+        return {"features": Field("features", "float32", (4096,)), "kind": kind}
+
+    def encode(self, unit):
+        first, count = map(int, unit.files["range"].read_bytes().split())
+        numbers = np.arange(first, first + count)
+        records = [Record(f"{n:06}", keys={"own": str(first)}) for n in numbers]
+        yield Chunk(records, {"features": np.repeat(numbers.astype("float32")[:, None], 4096, 1), "kind": numbers % 3})

@@ -3,8 +3,11 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
+import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +20,8 @@ from pipeline.build.steps import STEPS
 from pipeline.cli.main import main
 from pipeline.config.load import load_project
 from pipeline.errors import ConfigError
+from pipeline.store.dataset import DatasetFolder
+from pipeline.store.folders import open_folder
 from pipeline.store.tables import read_table
 
 REPOSITORY = Path(__file__).parents[2]
@@ -40,14 +45,18 @@ class Workspace:
         self.root, self.config = root, root / "pipeline.yaml"
         self.source, self.store = root / "source", root / "store" / "data"
         self.source.mkdir(parents=True, exist_ok=True)
-        self.dataset = {"source": "source"}
+        self.dataset, self.top = {"source": "source"}, {}
         self.configure(**dataset)
 
     def configure(self, top=None, **changes):
         """`top` has settings outside the dataset, for this version of the config only."""
         self.dataset.update(changes)
-        self.config.write_text(json.dumps({"datasets": {"data": self.dataset}, **(top or {})}, default=str))
+        self.config.write_text(json.dumps({"datasets": {"data": self.dataset}, **self.top, **(top or {})}, default=str))
         return self
+
+    def stored_at(self, url):
+        self.top["store"], self.store = url, f"{url}/data"
+        return self.configure()
 
     def attempt(self, *only):
         """Runs the steps without Dagster, and stops where it would."""
@@ -87,6 +96,12 @@ class Workspace:
         command = [sys.executable, *map(str, words)]
         return subprocess.run(command, cwd=self.root, env=settings, capture_output=True, text=True, timeout=300)
 
+    def start(self, *words, **environment):
+        settings, pipes = self.environment() | environment, {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
+        command = [sys.executable, *map(str, words)]
+        return subprocess.Popen(command, cwd=self.root, env=settings, text=True, preexec_fn=interruptible, **pipes)
+
     def dagster(self, selection="*"):
         return self.python("-m", "dagster", "asset", "materialize", "-m", "pipeline.definitions", "--select", selection)
 
@@ -109,8 +124,7 @@ class Workspace:
 
     @property
     def latest(self):
-        path = self.store / "latest"
-        return path.read_text().strip() if path.exists() else None
+        return DatasetFolder(open_folder(self.store)).latest()
 
     @property
     def manifest(self):
@@ -118,7 +132,10 @@ class Workspace:
 
     def ledger(self):
         """Of the last build, published or not."""
-        return {row["sample_id"]: row for row in read_table(self.store / "work" / "samples.parquet").to_pylist()}
+        return {
+            row["sample_id"]: row
+            for row in read_table(open_folder(self.store).local / "work/samples.parquet").to_pylist()
+        }
 
     def read(self, split="train"):
         return joined(self.manifest.split(split).batch(100_000).loader())
@@ -137,6 +154,14 @@ def assert_same(actual, expected):
     assert actual.keys() == expected.keys()
     for name in expected:
         np.testing.assert_array_equal(actual[name], expected[name], err_msg=name, strict=True)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
 
 
 def assert_golden(space, version, sums):

@@ -16,8 +16,9 @@ from contextlib import contextmanager
 from os.path import getsize, isfile
 from typing import IO, Protocol
 
+from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed, Unit
-from pipeline.recipes.source import File, Source, is_litter
+from pipeline.recipes.source import Source, is_litter
 
 MAX_CHART_BYTES = 64 << 20
 MAX_AUDIO_BYTES = 2 << 30

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed
-from pipeline.recipes.source import File
 from pipeline.recipes.tabular.formats import open_text, read_rows
 from pipeline.recipes.tabular.rows import NoColumn, Wanted
 

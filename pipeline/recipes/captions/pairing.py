@@ -5,13 +5,16 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from pipeline.errors import ConfigError, listing
 from pipeline.recipes.captions.listings import ENDINGS, Broken, is_promising, read_listing
+from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed, Unit
-from pipeline.recipes.source import File, Source
+from pipeline.recipes.source import Source
 from pipeline.recipes.tabular.rows import NoColumn
+from pipeline.store.locations import is_below, joined
 
 IMAGES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
 
@@ -19,13 +22,13 @@ _NOTES = re.compile(r"(?i)(^|/)(readme|licen[cs]e|classes)[^/]*$")
 _USUAL_FOLDERS = ("", "images", "Images", "Flicker8k_Dataset", "Flickr8k_Dataset")
 
 
-def pair(source: Source, folder: Path | None) -> Iterator[Unit]:
+def pair(source: Source, folder: str | None) -> Iterator[Unit]:
     """A unit for each image, and one that says what is wrong for each thing that can't be paired."""
     finder, captions = _Finder(source, folder), defaultdict[File, list[str]](list)
     stems = {posixpath.splitext(image.name)[0] for image in source.ending(*IMAGES)}
     sidecars = {file.name[:-4]: file for file in source.ending(".txt")}
     others = [file for file in source.ending(*ENDINGS) if posixpath.splitext(file.name)[0] not in stems]
-    expected = [file for file in others if file.path in source.named or is_promising(file)]
+    expected = [file for file in others if file.location in source.named or is_promising(file)]
     problems: dict[str, Unit] = {}
     for file in expected or others:
         try:
@@ -66,30 +69,30 @@ def _read(file: File, finder: "_Finder", problems: dict[str, Unit]) -> dict[File
 
 
 class _Finder:
-    def __init__(self, source: Source, folder: Path | None) -> None:
-        if folder and not folder.is_dir():
+    def __init__(self, source: Source, folder: str | None) -> None:
+        if folder and not source.tree.is_folder(folder):
             raise ConfigError(f"options.images: {folder} is not a folder.")
-        self._folder = folder
-        self._own = {file.path: file for file in source.ending(*IMAGES)}
+        self._folder, self._tree = folder, source.tree
+        self._own = {file.location: file for file in source.ending(*IMAGES)}
         self._by_name = defaultdict(list)
-        for file in Source([str(folder)], folder).ending(*IMAGES) if folder else self._own.values():
-            self._by_name[posixpath.basename(file.name).casefold()].append(self._own.setdefault(file.path, file))
+        for file in Source([folder], Path()).ending(*IMAGES) if folder else self._own.values():
+            self._by_name[posixpath.basename(file.name).casefold()].append(self._own.setdefault(file.location, file))
         self._folders = {
-            str(above) for home in set(map(os.path.dirname, self._own)) for above in (home, *Path(home).parents)
+            joined(str(above)) for home in set(map(os.path.dirname, self._own)) for above in (home, *Path(home).parents)
         }
         self._homes: dict[File, list[str]] = {}
 
     def find(self, written: str, file: File) -> File:
         name = posixpath.normpath(written.replace("\\", "/"))
         for home in self._usual_homes(file):
-            path = os.path.normpath(os.path.join(home, name))
+            path = joined(home, name)
             if path in self._own:
                 return self._own[path]
-            if path.startswith(os.path.join(home, "")) and os.path.isfile(path):  # A name never leads elsewhere.
-                return self._own.setdefault(path, File(posixpath.join(os.path.basename(home), name), path))
+            if is_below(path, home) and (found := self._tree.file(path)):  # A name never leads elsewhere.
+                return self._own.setdefault(path, replace(found, name=posixpath.join(os.path.basename(home), name)))
         alike = self._by_name.get(posixpath.basename(name).casefold(), [])
-        if not self._folder and os.path.dirname(file.path) in self._folders:  # It describes the images around it.
-            alike = [each for each in alike if each.path.startswith(os.path.join(os.path.dirname(file.path), ""))]
+        if not self._folder and os.path.dirname(file.location) in self._folders:  # It describes the images around it.
+            alike = [each for each in alike if is_below(each.location, os.path.dirname(file.location))]
         if "/" in name:  # A path from another machine still says which of the source's folders it means.
             ends = (f"/{name}".casefold(), *(f"/{each.name}".casefold() for each in alike))
             alike = [
@@ -104,9 +107,9 @@ class _Finder:
     def _usual_homes(self, file: File) -> list[str]:
         """COCO keeps the images of `annotations/captions_val2017.json` in `val2017`."""
         if file not in self._homes:
-            here, part = os.path.dirname(file.path), Path(file.name).stem.rpartition("_")[2]
-            tops = [str(self._folder)] if self._folder else [here, os.path.dirname(here)]
+            here, part = os.path.dirname(file.location), Path(file.name).stem.rpartition("_")[2]
+            tops = [self._folder] if self._folder else [here, os.path.dirname(here)]
             below = (part, f"images/{part}", *_USUAL_FOLDERS)
             homes = [os.path.join(top, each) for top in tops for each in below if each or top == tops[0]]
-            self._homes[file] = [os.path.normpath(home) for home in homes if os.path.isdir(home)]
+            self._homes[file] = list(filter(self._tree.is_folder, map(joined, homes)))
         return self._homes[file]

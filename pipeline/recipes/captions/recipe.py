@@ -10,7 +10,7 @@ import pydantic
 
 from pipeline.decoding import decode
 from pipeline.recipes.captions.pairing import IMAGES, pair
-from pipeline.recipes.options import ConfigPath, Options
+from pipeline.recipes.options import Location, Options
 from pipeline.recipes.previews import Cell, Sample, enlarged, in_words
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Record, Unit
 from pipeline.recipes.source import Source
@@ -23,7 +23,7 @@ _METADATA: dict[str, type] = {"width": int, "height": int, "caption_count": int,
 
 
 class CaptionOptions(Options):
-    images: ConfigPath | None = None
+    images: Location | None = None
     size: int = pydantic.Field(299, ge=1, le=4096)
     max_length: int = pydantic.Field(40, ge=3, le=10_000)
     vocab_size: int = pydantic.Field(15_000, ge=4)

@@ -4,25 +4,27 @@ import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pipeline.decoding import decode
 from pipeline.errors import ConfigError
+from pipeline.recipes.files import File, Tree, local_copy
 from pipeline.recipes.protocol import Failed, Unit
-from pipeline.recipes.source import File
 from pipeline.recipes.tabular.formats import read_rows
 from pipeline.recipes.tabular.rows import Wanted
+from pipeline.store.locations import is_below, joined
 
 PATHS = ("osu_path", "audio_path")
 
 _REQUIRED = ("sample_id", "shard_path", "valid")
 
 
-def _rows(index: Path) -> Iterator[dict[str, str]]:
-    names = (*_REQUIRED, "error", *PATHS)
+def _rows(index: str) -> Iterator[dict[str, str]]:
+    names, own = (*_REQUIRED, "error", *PATHS), os.path.basename(index)
     try:
-        for rows in read_rows(str(index), index.name, Wanted(["sample_id"])):
+        for rows in read_rows(local_copy(index), own, Wanted(["sample_id"])):
             for name in (name for name in _REQUIRED if rows.get(name) is None):
                 raise Wanted([name]).lacking(rows.columns)
             for at, cells in enumerate(zip(*(rows.text(name).to_pylist() for name in names), strict=True)):
@@ -31,7 +33,7 @@ def _rows(index: Path) -> Iterator[dict[str, str]]:
                     {}
                     if row["sample_id"]
                     else {
-                        "sample_id": f"{index.name}:{rows.first + at}",
+                        "sample_id": f"{own}:{rows.first + at}",
                         "valid": "",
                         "error": rows.broken.get(at, "it has no sample_id"),
                     }
@@ -42,11 +44,11 @@ def _rows(index: Path) -> Iterator[dict[str, str]]:
         ) from error
 
 
-def index_units(index: Path, root: Path) -> Iterator[Unit]:
+def index_units(index: str, root: str, tree: Tree) -> Iterator[Unit]:
     """One for each shard, with its rows as data, and one for the rows that need no shard."""
     by_shard, rejected, seen = defaultdict(list), [], Counter[str]()
     for row in _rows(index):
-        name, path = row["sample_id"], Path(os.path.normpath(root / row["shard_path"].replace("\\", "/")))
+        name, path = row["sample_id"], joined(root, row["shard_path"].replace("\\", "/"))
         entry = {"id": name, **{column: row[column].replace("\\", "/") for column in PATHS}}
         seen[name] += 1
         if seen[name] > 1:
@@ -55,22 +57,27 @@ def index_units(index: Path, root: Path) -> Iterator[Unit]:
             )
         elif row["valid"].lower() != "true":
             rejected.append(entry | {"failed": f"invalid in the index: {row['error'] or 'no error is given'}"})
-        elif path == root or not (path.is_relative_to(root) or path.is_relative_to(index.parent)):
+        elif not (is_below(path, root) or is_below(path, os.path.dirname(index))):
             rejected.append(entry | {"failed": f"bad shard_path: {row['shard_path']!r} is no file of the project"})
         else:
             by_shard[path].append(entry)
     for path, entries in by_shard.items():
         name = os.path.relpath(path, root)
-        yield Unit(name, {"shard": File(name, str(path))}, entries, ids=[entry["id"] for entry in entries])
+        yield Unit(
+            name,
+            {"shard": replace(tree.file(path) or File(name, path), name=name)},
+            entries,
+            ids=[entry["id"] for entry in entries],
+        )
     if rejected:
-        yield Unit(index.name, {}, rejected)
+        yield Unit(os.path.basename(index), {}, rejected)
 
 
-def read_vocabulary(path: Path | None) -> dict[str, Any]:
-    if path is None or not path.exists():
+def read_vocabulary(path: str | None) -> dict[str, Any]:
+    if path is None or not os.path.exists(copy := local_copy(path)):
         return {"values": None, "fail_on_unknown": False}
     try:
-        content = json.loads(decode(path.read_bytes()))
+        content = json.loads(decode(Path(copy).read_bytes()))
         values = [int(value) for value in content["delta_tick_values"]]
         tokens = content.get("token_to_id") or {}
         if len(set(values)) < len(values) or any(

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeline.errors import ConfigError, listing
 from pipeline.recipes.beatmaps.preview import preview
-from pipeline.recipes.options import ConfigPath, Options
+from pipeline.recipes.options import Location, Options
 from pipeline.recipes.previews import Cell, Sample
 from pipeline.recipes.protocol import Chunk, Failed, Recipe, Record, Unit
 from pipeline.recipes.script_cache.index import PATHS, index_units, read_vocabulary
@@ -31,9 +31,9 @@ class ScriptOptions(Options):
 
     filled_in = ("index", "vocab")
 
-    root: ConfigPath
-    index: ConfigPath
-    vocab: ConfigPath | None = None
+    root: Location
+    index: Location
+    vocab: Location | None = None
 
 
 class ScriptCache(Recipe[ScriptOptions]):
@@ -44,7 +44,7 @@ class ScriptCache(Recipe[ScriptOptions]):
     unkeyed = ("root", "index", "vocab")
 
     def units(self, source: Source) -> Iterable[Unit]:
-        return index_units(self.options.index, self.options.root)
+        return index_units(self.options.index, self.options.root, source.tree)
 
     def _cached(self, unit: Unit) -> Iterator[tuple[Record, Any]]:
         """Each row of the index, with its pairs if it has any."""

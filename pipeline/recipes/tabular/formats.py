@@ -4,6 +4,7 @@ import gzip
 import json
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, TextIO
@@ -13,8 +14,9 @@ import pyarrow.parquet as pq
 
 from pipeline.decoding import as_text
 from pipeline.errors import listing, suggest
+from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed
-from pipeline.recipes.source import File, Source
+from pipeline.recipes.source import Source
 from pipeline.recipes.tabular.delimited import read_delimited
 from pipeline.recipes.tabular.rows import BLOCK_ROWS, Rows, Wanted, column_names, filled, from_values
 
@@ -26,7 +28,7 @@ _BLOCK_BYTES = 8 << 20
 
 def files_of(source: Source, endings: tuple[str, ...]) -> list[File]:
     """Those with a known ending, and those that the source names, whatever theirs."""
-    return [file for file in source.files if file.name.lower().endswith(endings) or file.path in source.named]
+    return [file for file in source.files if file.name.lower().endswith(endings) or file.location in source.named]
 
 
 def ending_of(name: str) -> str:
@@ -35,8 +37,13 @@ def ending_of(name: str) -> str:
     return "." + plain.rpartition("/")[2].rpartition(".")[2] + name.lower()[len(plain) :]
 
 
-def open_text(path: str, name: str) -> TextIO:
-    return as_text(gzip.open(path) if name.lower().endswith(".gz") else open(path, "rb"))
+@contextmanager
+def open_text(path: str, name: str) -> Iterator[TextIO]:
+    try:
+        with as_text(gzip.open(path) if name.lower().endswith(".gz") else open(path, "rb")) as text:
+            yield text
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise Failed(f"damaged file: {error}") from error
 
 
 def read_rows(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
@@ -47,7 +54,7 @@ def read_rows(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
             yield replace(rows, first=first)
             first += rows.size
             names |= dict.fromkeys(rows.columns)
-    except (gzip.BadGzipFile, zlib.error, EOFError, pa.ArrowInvalid, RecursionError) as error:
+    except (pa.ArrowInvalid, RecursionError) as error:
         raise Failed(f"damaged file: {error}") from error
     if not wanted.is_in(names):
         raise wanted.lacking(names) if names else Failed("empty file: it has no rows")

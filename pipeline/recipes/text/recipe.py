@@ -1,9 +1,8 @@
 """The `text` recipe: a record is a document or a conversation, and a sample is a sequence of tokens."""
 
-import gzip
 import json
+import os
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +14,7 @@ import pydantic
 from pydantic import ValidationInfo, field_validator
 
 from pipeline.errors import ConfigError
-from pipeline.recipes.options import Expanded, Options, locate
+from pipeline.recipes.options import ExpandedLocal, Options, locate
 from pipeline.recipes.previews import Cell, Sample
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Record, Rejected, Unit
 from pipeline.recipes.source import Source
@@ -36,7 +35,7 @@ _METADATA: dict[str, type] = {"tokens": int, "characters": int, "turns": int}
 
 
 class TextOptions(Options):
-    tokenizer: Expanded
+    tokenizer: ExpandedLocal
     seq_len: int = pydantic.Field(2048, ge=2, le=1 << 24)
     packing: bool | None = None
     pad: Literal["longest", "fixed"] = "longest"
@@ -45,7 +44,7 @@ class TextOptions(Options):
     @field_validator("tokenizer")
     @classmethod
     def _a_folder_if_there_is_one(cls, name: str, info: ValidationInfo) -> str:
-        return str(folder) if name != "bytes" and (folder := locate(name, info)).is_dir() else name
+        return folder if name != "bytes" and os.path.isdir(folder := locate(name, info)) else name
 
 
 class _Encoded(NamedTuple):
@@ -140,15 +139,12 @@ class Text(Recipe[TextOptions]):
 
     def _of_file(self, unit: Unit, tokenizer: Tokenizer) -> Iterator[list[_Encoded]]:
         ((ending, file),) = unit.files.items()
-        try:
-            with open_text(file.path, ending) as text:
-                parts = enumerate(cut_document(text), 1)
-                while block := {str(number): part for number, part in islice(parts, _PARTS)}:
-                    if any("\0" in part for part in block.values()):
-                        raise Failed("not text: the file holds binary data")
-                    yield self._documents({"": block["1"]} if list(block) == ["1"] else block, tokenizer)
-        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-            raise Failed(f"damaged file: {error}") from error
+        with open_text(file.path, ending) as text:
+            parts = enumerate(cut_document(text), 1)
+            while block := {str(number): part for number, part in islice(parts, _PARTS)}:
+                if any("\0" in part for part in block.values()):
+                    raise Failed("not text: the file holds binary data")
+                yield self._documents({"": block["1"]} if list(block) == ["1"] else block, tokenizer)
 
     def _of_rows(self, rows: Rows, columns: dict[str, str], tokenizer: Tokenizer) -> list[_Encoded]:
         cells = {role: rows.text(name).to_pylist() for role, name in columns.items()}

@@ -8,45 +8,15 @@ import torch
 
 from pipeline import load_bundle
 from pipeline.recipes.script_cache.pickles import read_records
-from tests.support.scripts import VALUES, pair, read_plainly, record, write_project, write_shard
+from tests.support.scripts import (
+    VALUES,
+    pair,
+    read_plainly,
+    record,
+    write_cache,
+    write_shard,
+)
 from tests.support.workspace import Workspace, assert_same, joined
-
-TRAIN = ["t1", "t2", "invalid", "absent", "lost", "gone", "corrupt"]
-VAL = ["v2", "v1", "spoilt"]
-
-
-def write_cache(root, **vocabulary):
-    random = np.random.default_rng(0)
-
-    def pairs(count):
-        return [pair(random) for _ in range(count)]
-
-    ready, unknown, tensors, short, textual = pairs(5)
-    ready[0].update(past_delta_id=[0, 1, 2, 5, 5], past_lane_mask_id=np.arange(5))
-    ready[1].update(delta_tick_id=4)
-    unknown[1]["delta_tick"], textual[1]["lane_mask"] = 7, None
-    tensors[0]["audio_window"] = torch.rand(2, 3, 4)[1].T
-    del short[0]["grid_stats"]
-    odd = [ready, unknown, tensors, short, "junk", textual]
-    write_shard(root / "shards/a.pt", [record("t1", pairs(9)), record("v1", [*pairs(3), *odd]), record("v1", pairs(1))])
-    write_shard(
-        root / "shards/b.npz",
-        [record("t2", pairs(7)), record("v2", pairs(6)), record("spoilt", [], valid=False, error="no audio")],
-    )
-    (root / "shards/c.pt").write_bytes((root / "shards/a.pt").read_bytes()[:999])
-    shards = {
-        "t1": "a.pt",
-        "v1": "a.pt",
-        "t2": "b.npz",
-        "v2": "b.npz",
-        "spoilt": "b.npz",
-        "lost": "a.pt",
-        "gone": "d.pt",
-        "corrupt": "c.pt",
-    }
-    index = [[name, f".\\shards\\{shard}", "TRUE", "", f"Songs\\{name}\\a.mp3"] for name, shard in shards.items()]
-    index += [["invalid", "", "False", "bad timing", ""], ["t1", "./shards/b.npz", "true", "", ""]]
-    return write_project(root, index, TRAIN, VAL, **vocabulary)
 
 
 @pytest.fixture

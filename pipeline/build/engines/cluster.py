@@ -1,0 +1,122 @@
+"""The engine of a Ray cluster. Ray schedules the jobs, and runs them again when their node dies."""
+
+import importlib
+import os
+import pickle
+import re
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import pipeline
+from pipeline.build.engines.protocol import T
+from pipeline.errors import BuildError, ConfigError
+from pipeline.recipes.registry import forget
+from pipeline.store.digests import digest, file_digest
+from pipeline.threads import with_cores
+
+_RETRIES = 3
+_MOST_QUEUED = 10_000  # Enough for an autoscaler to see the demand.
+
+Modules = Mapping[str, bytes]
+"""The source of a user's recipe, by path from where it is imported."""
+
+
+class Cluster:
+    dies_together = False
+
+    def __init__(
+        self, address: str | None, most: int | None, jobs: int, modules: Modules, shared: Sequence[str]
+    ) -> None:
+        """`shared` are local folders that every node must see."""
+        self._ray = ray = _connect(address)
+        self.deaths: tuple[type[BaseException], ...] = (
+            ray.exceptions.WorkerCrashedError,
+            ray.exceptions.OutOfMemoryError,
+            ray.exceptions.NodeDiedError,
+        )
+        nodes = [int(cores) for node in ray.nodes() if node["Alive"] and (cores := node["Resources"].get("CPU", 0))]
+        cores = max(min(sum(nodes), most or sum(nodes)), 1)
+        self.workers, self.room = max(min(cores, jobs), 1), most or _MOST_QUEUED
+        self._cores = max(min(cores // self.workers, min(nodes, default=1)), 1)
+        self._remote = ray.remote(_run).options(num_cpus=self._cores, max_retries=_RETRIES, name="shardwright")
+        self._common = (_release(), ray.put(dict(modules)), list(shared), self._cores)
+        self._tasks = WeakKeyDictionary[Future[Any], Any]()
+
+    def submit(self, job: Callable[[], T]) -> Future[T]:
+        # As bytes, since a user's classes can be unpickled only once their modules are there.
+        task, future = self._remote.remote(*self._common, self._ray.cloudpickle.dumps(job)), Future[T]()
+
+        def finish(done: Future[Any]) -> None:
+            error = done.exception()
+            future.set_exception(getattr(error, "cause", error)) if error else future.set_result(done.result())
+
+        self._tasks[future] = task
+        task.future().add_done_callback(finish)
+        return future
+
+    def cancel(self, futures: Collection[Future[T]]) -> None:
+        for future in futures:
+            self._ray.cancel(self._tasks[future], force=True)
+
+
+def _connect(address: str | None) -> Any:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+    except ImportError:
+        raise ConfigError("engine: ray needs `pip install '.[ray]'`.") from None
+    if not ray.is_initialized():
+        address = address or os.environ.get("RAY_ADDRESS")
+        try:
+            if head := re.fullmatch(r"(?:ray://)?\[?([^/]+?)\]?:(\d+)", address or ""):  # Ray would try for minutes.
+                socket.create_connection((head[1], int(head[2])), 10).close()
+            own = {} if address else {"include_dashboard": False}
+            ray.init(address, logging_level="error", log_to_driver=False, **own)
+        except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise BuildError(f"Ray at {address or 'this machine'} can't be reached: {cause}") from None
+    return ray
+
+
+@cache
+def _release() -> str:
+    """The code that decides what a shard holds."""
+    home = Path(pipeline.__file__).parent
+    return digest(
+        [file_digest(path) for part in ("build", "recipes", "store") for path in sorted((home / part).rglob("*.py"))]
+    )
+
+
+def _run(release: str, modules: Modules, shared: list[str], cores: int, job: bytes) -> Any:
+    if release != _release():
+        raise BuildError(f"The Ray node {socket.gethostname()} has another release of shardwright. Install this one.")
+    for folder in (folder for folder in shared if not os.path.exists(folder)):
+        raise BuildError(f"The Ray node {socket.gethostname()} doesn't see {folder}. Mount it there, or use S3.")
+    if modules:
+        _install(modules)
+    return with_cores(cores, pickle.loads(job))
+
+
+_installed: dict[str, Any] = {}
+
+
+def _install(modules: Modules) -> None:
+    """In the place of any that this worker, or its node, has of those names."""
+    if _installed.get("modules") != modules:
+        with suppress(KeyError):
+            sys.path.remove(_installed["home"].name)
+        _installed.update(modules=modules, home=(home := tempfile.TemporaryDirectory(prefix="shardwright-recipe-")))
+        for name, source in modules.items():
+            (path := Path(home.name, name)).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(source)
+        forget(name.removesuffix(".py").replace("/", ".") for name in modules)
+        sys.path.insert(0, home.name)
+        importlib.invalidate_caches()

@@ -1,0 +1,74 @@
+"""The engines of this machine."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import loky
+from loky.process_executor import TerminatedWorkerError
+
+from pipeline.build.engines.protocol import T
+from pipeline.threads import with_cores
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+"""The workers already use every core. Threads within each would only compete."""
+
+
+class Processes:
+    """For recipes' code, so that it uses every core and a crash costs only its own unit."""
+
+    deaths: tuple[type[BaseException], ...] = (TerminatedWorkerError,)
+    dies_together = True
+
+    def __init__(self, most: int | None, jobs: int, code: str) -> None:
+        cores = loky.cpu_count()  # Honours CPU affinity and container quotas.
+        cores = min(cores, most or cores)
+        self.workers = self.room = max(min(cores, jobs), 1)
+        self._cores = cores // self.workers
+        # Workers are used again only while these are the same, and so never hold an older recipe or key.
+        settings = {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "PIPELINE_CACHE"))}
+        self._environment = {**_ONE_THREAD, **settings, "SHARDWRIGHT_RECIPE": code}
+        self._pool: Any = None
+
+    def submit(self, job: Callable[[], T]) -> Future[T]:
+        self._pool = loky.get_reusable_executor(self.workers, env=self._environment, initializer=_follow_parent)
+        try:
+            future: Future[T] = self._pool.submit(partial(with_cores, self._cores, job))
+        except TerminatedWorkerError as error:
+            (future := Future[T]()).set_exception(error)
+        return future
+
+    def cancel(self, futures: Collection[Future[T]]) -> None:
+        self._pool.shutdown(kill_workers=True)
+
+
+def _follow_parent() -> None:
+    """A worker whose build was killed would otherwise go on writing, and then idle."""
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, args=(os.getppid(),), daemon=True).start()
+
+
+class Threads:
+    """For hashing, which holds no GIL and would not repay starting processes."""
+
+    workers = room = 8
+    deaths: tuple[type[BaseException], ...] = ()
+    dies_together = False
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(self.workers)
+
+    def submit(self, job: Callable[[], T]) -> Future[T]:
+        return self._pool.submit(job)
+
+    def cancel(self, futures: Collection[Future[T]]) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,112 @@
+"""An epoch whose files are not all here, as windows: each is downloaded while the one before is read."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from pipeline.errors import NoRoom, in_bytes
+from pipeline.loading.chain import Chain
+from pipeline.loading.mixing import Mixture
+from pipeline.loading.order import Positions, window_size
+from pipeline.loading.plan import Plan, Stretch
+from pipeline.loading.samples import GLANCE, Samples, in_blocks
+
+Readable = Samples | Mixture
+Numbers = Callable[[int, int], Positions]
+
+_WASTEFUL = 3  # Times its own size that a dataset is downloaded in an epoch.
+
+
+def windows(
+    chain: Chain, samples: Readable, numbers: Numbers, plan: Plan, step: int
+) -> Iterator[tuple[Callable[[], Readable], Stretch]]:
+    """The rest of the epoch in stretches, each with what reads it. That is valid until the next is asked for."""
+    if _all_here(samples):
+        yield from ((lambda: samples, stretch) for stretch in plan.stretches(step))
+        return
+    is_full = chain.seed is not None and (chain.buffer or plan.size) >= plan.size
+    width = plan.size if is_full else _width(chain, samples)
+    if chain.seed is not None:
+        _judge_room(chain, samples, width, is_full)
+
+    def fetch(stretch: Stretch, is_first: bool, wait: bool) -> Readable:
+        if is_full and not is_first:
+            for part in samples.parts:
+                part.map_all()
+        if not is_first and _all_here(samples):
+            return samples
+        return samples.window(lambda: (numbers(b[0], b[-1] + 1) for b in in_blocks(*stretch[:2])), wait)
+
+    stretches, current = _cut(plan, step, width), list[Readable]()
+    pool, ahead = ThreadPoolExecutor(1, "shardwright-ahead"), list[Future[Readable]]()
+    try:
+        stretch, is_first = next(stretches, None), True
+        while stretch:
+            current.clear()
+            with suppress(NoRoom, IndexError):  # There may be room, now that the last window has gone.
+                current.append(ahead.pop().result())
+            current[:] = current or [fetch(stretch, is_first, True)]
+            if following := next(stretches, None):
+                ahead.append(pool.submit(fetch, following, False, False))
+            yield partial(current.__getitem__, 0), stretch
+            stretch, is_first = following, False
+    finally:
+        current.clear()
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _all_here(samples: Readable) -> bool:
+    return all(part.is_mapped() for part in samples.parts)
+
+
+def _width(chain: Chain, samples: Readable) -> int:
+    """The positions of a window."""
+    if chain.buffer:
+        return window_size(chain.buffer)
+    size = min(GLANCE, samples.parts[0].shards.room[0] / 8)
+    return max(int(size * len(samples) / max(sum(part.nbytes for part in samples.parts), 1)), 1)
+
+
+def _cut(plan: Plan, step: int, width: int) -> Iterator[Stretch]:
+    """A batch that spans two windows stands alone, so that no more than two are ever needed. So does the first."""
+    for number, (start, stop, size) in enumerate(plan.stretches(step)):
+        if not size:
+            yield Stretch(start, stop, size)
+        is_first = not number
+        while start < stop:
+            position = int(plan.positions(start, start + 1)[0])
+            left = len(range(position, position - position % width + width, plan.world))
+            end = min(start + size * (1 if is_first else max(left // size, 1)), stop)
+            yield Stretch(start, end, size)
+            start, is_first = end, False
+
+
+def _judge_room(chain: Chain, samples: Readable, width: int, is_full: bool) -> None:
+    """At the start of the epoch, and not hours into it."""
+    (room, _), name = samples.parts[0].shards.room, samples.name
+    if (total := sum(part.nbytes for part in samples.parts)) <= room:
+        return
+    each = total / len(samples)
+    advice = f"Set `shuffle_buffer` to about {max(int(room / 8 / each), 1):,}, or raise PIPELINE_CACHE_SIZE."
+    if is_full:
+        if (total := sum(int(part.shards.sizes[part.own_files].sum()) for part in samples.parts)) > room:
+            raise NoRoom(
+                f"A full shuffle of {name} needs {in_bytes(total)}; the cache holds {in_bytes(room)}. {advice}"
+            )
+        return
+    size = samples.bytes_needed(
+        lambda: (chain.numbers(0, block) for block in in_blocks(0, min(2 * width, len(samples))))
+    )
+    if size > 0.9 * room:
+        raise NoRoom(
+            f"A buffer of {chain.buffer:,} samples of {name} needs about {in_bytes(size)} at once, and the cache holds "
+            f"{in_bytes(room)}. Raise PIPELINE_CACHE_SIZE, or lower `shuffle_buffer`."
+        )
+    if (times := np.rint(size / (2 * width * each) * (1 - room / total))) > _WASTEFUL:
+        warnings.warn(
+            f"With so small a buffer, an epoch downloads {name} about {times:.0f} times. {advice}", stacklevel=2
+        )

@@ -1,0 +1,201 @@
+"""Downloads on the local disk, under a cap, shared by all processes of a host.
+
+A file appears whole and verified, and is never written to again. Whoever needs some files first takes a lease: a
+list of them that is locked for as long as its holder lives. Room is counted for leased files before they come, and
+only others are evicted, so the cap holds at every moment and a killed job leaves nothing in the way.
+"""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import time
+import uuid
+import weakref
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from pipeline.errors import BucketError, CacheError, ConfigError, NoRoom, in_bytes
+from pipeline.store import bucket
+from pipeline.store.digests import digest
+
+WAIT = 60.0
+"""Seconds to wait for others to let go of the room."""
+
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+class Download(NamedTuple):
+    """An object, or a range of one. Its checksum or its tag says which content."""
+
+    url: str
+    size: int
+    sha256: str = ""
+    start: int = 0
+    tag: str = ""
+
+    @property
+    def name(self) -> str:
+        if not self.tag:
+            return self.sha256
+        ending = re.search(r"(\.[A-Za-z0-9]{1,10}){0,2}\Z", self.url)  # Decoders may go by it.
+        return digest(self.url, self.tag) + (ending[0] if ending else "")
+
+
+def home() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shardwright")
+    return Path(os.environ.get("PIPELINE_CACHE") or usual).expanduser().absolute()
+
+
+def capacity() -> int:
+    if not (written := os.environ.get("PIPELINE_CACHE_SIZE")):
+        folder = next(filter(Path.exists, (home(), *home().parents)))
+        return (shutil.disk_usage(folder).free + _used(home())) // 2
+    if not (match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)b?\s*", written.lower())):
+        raise ConfigError(f"PIPELINE_CACHE_SIZE is {written!r}; it should be a size, such as 200GB.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]])
+
+
+def has(download: Download) -> bool:
+    return _is_whole(home() / "files" / download.name, download.size)
+
+
+def _is_whole(path: Path, size: int) -> bool:
+    try:
+        return path.stat().st_size == size
+    except FileNotFoundError:
+        return False
+
+
+class Lease:
+    """Keeps these files from eviction, and room for those yet to come, for as long as it is referred to."""
+
+    def __init__(self, downloads: Iterable[Download], wait: bool = True) -> None:
+        self.downloads, self._root = list(downloads), home()
+        sizes, deadline = {each.name: each.size for each in self.downloads}, time.monotonic() + WAIT * wait
+        with _on_this_disk(self._root):
+            for name in ("files", "leases"):
+                (self._root / name).mkdir(parents=True, exist_ok=True)
+            while not self._reserve(sizes):
+                alone = (size := sum(sizes.values())) > capacity()
+                if alone or time.monotonic() >= deadline:
+                    raise NoRoom(
+                        f"The cache in {self._root} may hold {in_bytes(capacity())}, and {in_bytes(size)} are needed "
+                        f"at once{'' if alone else ' beside what is in use'}. Raise PIPELINE_CACHE_SIZE."
+                    )
+                time.sleep(0.1)
+
+    def _reserve(self, sizes: dict[str, int]) -> bool:
+        root = self._root
+        with _locked(root / "lock"):
+            used = _used(root) + sum(size for name, size in sizes.items() if not _touch(root / "files" / name))
+            if used > capacity() and (used := _evict(root, sizes)) > capacity():
+                return False
+            (root / "used").write_text(str(used))
+            file = (root / "leases" / uuid.uuid4().hex).open("w")
+            weakref.finalize(self, _release, file, os.getpid())
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(json.dumps(sizes))
+            file.flush()
+            return True
+
+    def fetch(self, download: Download) -> Path:
+        """Raises FileNotFoundError, or bucket.Changed where other content came. Of several askers, one downloads."""
+        path = self._root / "files" / download.name
+        if _is_whole(path, download.size):
+            return path
+        with _on_this_disk(self._root), _locked(scratch := path.with_name(path.name + "~")) as file:
+            if not _is_whole(path, download.size):
+                part = None if download.tag else range(download.start, download.start + download.size)
+                if not any(
+                    download.sha256 in ("", bucket.download(download.url, file, download.tag, part)) for _ in range(2)
+                ):
+                    raise bucket.Changed(0, "It does not match its checksum", download.url)
+                file.flush()
+                os.fsync(file.fileno())
+                scratch.replace(path)
+            scratch.unlink(missing_ok=True)
+        return path
+
+    def fetch_all(self) -> list[Path]:
+        if missing := [each for each in self.downloads if not _is_whole(self._root / "files" / each.name, each.size)]:
+            with ThreadPoolExecutor(bucket.THREADS, "shardwright-fetch") as pool:
+                list(pool.map(self.fetch, missing))  # On an error or an interrupt, `map` cancels the rest.
+        return [self._root / "files" / each.name for each in self.downloads]
+
+
+@contextmanager
+def _on_this_disk(root: Path) -> Iterator[None]:
+    """A full or read-only disk is no fault of the object that was wanted."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, BucketError) or str(error.filename).startswith("s3://"):
+            raise
+        raise CacheError(f"The cache in {root} can't be used: {error.strerror}. PIPELINE_CACHE moves it.") from error
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[IO[bytes]]:
+    with path.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield file
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not do, where a process was forked meanwhile.
+
+
+def _release(file: IO[str], owner: int) -> None:
+    if owner == os.getpid():
+        Path(file.name).unlink(missing_ok=True)
+    file.close()
+
+
+def _touch(path: Path) -> bool:
+    try:
+        os.utime(path)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _used(root: Path) -> int:
+    """No less than the truth, which only `_evict` counts."""
+    try:
+        return int((root / "used").read_text())
+    except (OSError, ValueError):
+        return sum(size for _, size, _ in _files(root))
+
+
+def _files(root: Path) -> Iterator[tuple[float, int, str]]:
+    for path in root.glob("files/*"):
+        with suppress(FileNotFoundError):
+            yield (status := path.stat()).st_mtime, status.st_size, path.name
+
+
+def _leased(root: Path) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for path in root.glob("leases/*"):
+        with suppress(FileNotFoundError), path.open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                path.unlink()
+            except BlockingIOError:
+                sizes |= json.load(file)
+    return sizes
+
+
+def _evict(root: Path, wanted: dict[str, int]) -> int:
+    """Returns the bytes in use, with those wanted. It frees a tenth more than it must, so as to run seldom."""
+    leased, most = _leased(root) | wanted, capacity()
+    others = sorted(each for each in _files(root) if each[2].removesuffix("~") not in leased)
+    used = (needed := sum(leased.values())) + sum(size for _, size, _ in others)
+    for _, size, name in others if needed <= most < used else ():
+        if used > 0.9 * most:
+            (root / "files" / name).unlink(missing_ok=True)
+            used -= size
+    return used
