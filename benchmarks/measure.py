@@ -48,16 +48,22 @@ def private_memory(process: psutil.Process) -> int:
     return memory.rss - memory.shared
 
 
-def project(name: str, **dataset: Any) -> tuple[Path, Path]:
+def project(name: str, top: Mapping[str, Any] | None = None, **dataset: Any) -> tuple[Path, Path]:
     """Writes a config with one dataset. Returns it, and where that dataset will be stored."""
     config = HOME / f"{name}.yaml"
     HOME.mkdir(parents=True, exist_ok=True)
-    config.write_text(json.dumps({"datasets": {name: dataset}}, default=str))
+    config.write_text(json.dumps({"datasets": {name: dataset}, **(top or {})}, default=str))
     return config, HOME / "store" / name
 
 
 def build(config: Path) -> Run:
     return command("pipeline", "build", PIPELINE_CONFIG=config)
+
+
+def cold_build(config: Path) -> Run:
+    shutil.rmtree(HOME / "store" / config.stem, ignore_errors=True)
+    os.sync()
+    return build(config)
 
 
 def rate(batches: Iterable[Any], seconds: float = 5) -> float:
@@ -70,9 +76,9 @@ def rate(batches: Iterable[Any], seconds: float = 5) -> float:
     return samples / (time.perf_counter() - start)
 
 
-def side_by_side(contenders: Mapping[str, Callable[[], float]]) -> dict[str, float]:
+def side_by_side(contenders: Mapping[str, Callable[[], float]], turns: int = ROUNDS) -> dict[str, float]:
     """The median for each, in turns, after a round that warms the caches."""
-    rounds = [{name: run() for name, run in contenders.items()} for _ in range(1 + ROUNDS)]
+    rounds = [{name: run() for name, run in contenders.items()} for _ in range(1 + turns)]
     return {name: statistics.median(each[name] for each in rounds[1:]) for name in contenders}
 
 

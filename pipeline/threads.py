@@ -1,6 +1,5 @@
 """Work that numpy and Arrow do without the GIL, spread over a few threads."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -10,6 +9,8 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from pipeline import machine
+
 T = TypeVar("T")
 U = TypeVar("U")
 
@@ -17,8 +18,7 @@ _MOST_THREADS = 4  # More than these only queue for memory.
 
 
 def thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_THREADS)
+    return min(machine.cores(), _MOST_THREADS)
 
 
 def with_cores(cores: int, job: Callable[[], T]) -> T:

@@ -11,6 +11,7 @@ from pipeline.build import shards
 from pipeline.build.context import Build
 from pipeline.build.duplicates import settle_duplicates
 from pipeline.build.integrity import damaged
+from pipeline.build.limits import check_ids, check_records
 from pipeline.build.records import COLUMNS, COUNTS, key_columns
 from pipeline.build.step import Check, Outcome, Output, TableStep, Verdict
 from pipeline.errors import StoreError, count, listing
@@ -19,9 +20,9 @@ from pipeline.store.chunks import stored_files
 from pipeline.store.fields import Layout, layouts, packing
 from pipeline.store.hashing import hash_keys
 from pipeline.store.packer import Row
-from pipeline.store.records import KEY, read_records
+from pipeline.store.records import KEY, record_reader
 from pipeline.store.runs import expand, offsets
-from pipeline.store.tables import as_arrow, coded, distinct, numbers, or_else
+from pipeline.store.tables import as_arrow, coded, distinct, numbers, or_else, sparing, table_from
 from pipeline.threads import threaded
 
 _MOST_CELLS = 1_000_000  # Of metadata that is copied here for people to see. The pipeline reads it on demand.
@@ -36,6 +37,7 @@ def _places(units: pa.Table, chunks: pa.Table) -> tuple[Any, Any, Any]:
     unit = np.repeat(np.arange(len(units)), per_key[key_of_unit])
     known_ids = np.maximum(numbers(pc.list_value_length(units["ids"])), 1)
     sizes = np.where(numbers(chunks["error"].is_valid())[chunk], known_ids[unit], numbers(chunks["records"])[chunk])
+    check_records(int(sizes.sum()))
     units_of, chunks_of, firsts = (np.repeat(each.astype(np.int32), sizes) for each in (unit, chunk, offsets(sizes)))
     return units_of, chunks_of, np.subtract(np.arange(len(firsts), dtype=np.int32), firsts, out=firsts)
 
@@ -45,29 +47,44 @@ def _prefixed(prefixes: pa.Array, ids: pa.Array, unit: Any) -> pa.Array:
     return pc.binary_join_element_wise(prefixes[unit[0]] if alike else prefixes.take(unit), ids, "")
 
 
+def _sample_ids(ids: pa.ChunkedArray, units: pa.Table, unit: Any, position: Any) -> tuple[pa.ChunkedArray, Any]:
+    """Also which records are a whole unit."""
+    if (lost := numbers(ids.is_null())).any():  # The records of units that failed as a whole.
+        known = zip(units["ids"].take(unit[lost]).to_pylist(), position[lost], strict=True)
+        ids = pc.replace_with_mask(ids, lost, pa.array([names[at] if names else "" for names, at in known]))
+    whole, prefixes = numbers(pc.binary_length(ids)) == 0, units["prefix"].combine_chunks()
+    parts = zip(ids.chunks, np.split(unit, np.cumsum([len(part) for part in ids.chunks])), strict=False)
+    ids = pa.chunked_array(threaded(lambda part: _prefixed(prefixes, *part), parts), pa.string())
+    check_ids(ids)
+    return pc.if_else(whole, units["unit"].take(unit), ids) if whole.any() else ids, whole
+
+
+def _first_rows(samples: Any, position: Any) -> Any:
+    """Of each record, within its chunk."""
+    first_row = np.cumsum(samples, dtype=np.int32)  # It may wrap, and then wraps back.
+    first_row -= samples
+    starts = np.flatnonzero(position == 0)
+    first_row -= np.repeat(first_row[starts], np.diff(starts, append=len(position)))
+    return first_row
+
+
 def _compute(build: Build) -> Output:
+    """Reads a column at a time, since these tables set the peak of a build's memory."""
     recipe, chunks = build.recipe, build.table("shards")
     units = build.table("catalog", "unit", "key", "prefix", "ids", "bulk").combine_chunks()
     unit, chunk, position = _places(units, chunks)
-    schema = pa.schema([*COLUMNS, *(pa.field(name, pa.uint64()) for name in key_columns(recipe))])
-    records = read_records(build.folder, chunks, chunk, position, schema.names).cast(schema)
-    verdicts, ids = Verdicts.of(records["status"], records["reason"]), records["id"]
-    if (lost := numbers(ids.is_null())).any():  # The records of units that failed as a whole.
-        verdicts.reject(lost, "failed", chunks["error"].take(chunk[lost]).to_pylist())
-        known = zip(units["ids"].take(unit[lost]).to_pylist(), position[lost], strict=True)
-        ids = pc.replace_with_mask(ids, lost, pa.array([names[at] if names else "" for names, at in known]))
-    names = coded(unit, units["unit"].combine_chunks())
-    whole = numbers(pc.equal(ids, ""))
-    prefixes = units["prefix"].combine_chunks()
-    parts = zip(ids.chunks, np.split(unit, np.cumsum([len(part) for part in ids.chunks])), strict=False)
-    ids = pa.chunked_array(threaded(lambda part: _prefixed(prefixes, *part), parts), pa.string())
-    if whole.any():
-        ids = pc.if_else(whole, names.dictionary_decode(), ids)
+    read = record_reader(build.folder, chunks, chunk, position)
+
+    def column(name: str) -> pa.ChunkedArray:
+        return read([name])[0].cast(COLUMNS.field(name).type if name in COLUMNS.names else pa.uint64())
+
+    verdicts, names = Verdicts.of(column("status"), column("reason")), coded(unit, units["unit"].combine_chunks())
+    lost = numbers(chunks["error"].is_valid())[chunk]
+    verdicts.reject(lost, "failed", chunks["error"].take(as_arrow(chunk[lost])))
+    ids, whole = _sample_ids(column("id"), units, unit, position)
     unreadable = np.flatnonzero(whole & verdicts.are("failed") & numbers(units["bulk"])[unit])
-    counts = {name: or_else(records[name], 0) for name in ("samples", *COUNTS)}
-    first_row = np.cumsum(counts["samples"], dtype=np.int32) - counts["samples"]  # It may wrap, and then wraps back.
-    starts = np.flatnonzero(position == 0)
-    first_row -= np.repeat(first_row[starts], np.diff(starts, append=len(position)))
+    counts = {name: sparing(or_else(column(name), 0)) for name in ("samples", *COUNTS)}
+    first_row = _first_rows(counts["samples"], position)
     ids = settle_duplicates(recipe.duplicates, ids, names, verdicts)
     rows = counts["samples"] * verdicts.are("kept")
     sequences = packing(build.fields)
@@ -81,24 +98,24 @@ def _compute(build: Build) -> Output:
         "error": verdicts.reason,
         "status": verdicts.status,
         **counts,
-        "sample_reason": records["sample_reason"],
+        "sample_reason": column("sample_reason"),
         "chunk": chunk,
         "position": position,
         "first_row": first_row,
         "rows": rows,
-        **{name: records[name] for name in key_columns(recipe)},
+        **{name: column(name) for name in key_columns(recipe)},
     }
     if recipe.unit_is_group:
         columns[KEY + "unit"] = hash_keys("unit", units["unit"]).take(unit)
     if len(ids) * len(build.metadata) <= _MOST_CELLS:
         for name, values in build.read_metadata(build.metadata.names, as_arrow(chunk), as_arrow(position)).items():
             columns[f"metadata.{name}" if name in columns or name.startswith(KEY) else name] = values
-    index = pa.table(columns)
+    index = table_from(columns)
     facts = {
         "records": len(index),
         "samples": int(counts["samples"].sum()),
         "_keys": key_columns(recipe) + [KEY + "unit"] * recipe.unit_is_group,
-        "_unreadable": ids.take(unreadable).to_pylist(),
+        "_unreadable": [ids[row].as_py() for row in unreadable.tolist()],
     }
     return Output(index if recipe.keeps_order else index.sort_by("sample_id"), facts)
 

@@ -14,7 +14,7 @@ from pipeline.loading.samples import Samples
 from pipeline.loading.steps import Fitted
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.fields import PAD_VALUE, Field, Lookup, Scale, text_vocabularies
-from pipeline.store.records import DICTIONARIES, read_records
+from pipeline.store.records import DICTIONARIES, record_reader
 from pipeline.store.runs import Whole, offsets
 from pipeline.store.tables import distinct, or_else
 from pipeline.store.version import Ranges, Version
@@ -40,7 +40,7 @@ def dictionaries(folder: DatasetFolder, version: Version) -> dict[str, Dictionar
         return {}
     chunks, found = folder.table(version.chunks), {}
     chunk = np.arange(len(chunks))
-    lists = read_records(folder, chunks, chunk, np.zeros_like(chunk), [DICTIONARIES])[0]
+    lists = record_reader(folder, chunks, chunk, np.zeros_like(chunk))([DICTIONARIES])[0]
     for at, name in enumerate(names):
         entries = pc.list_element(lists.cast(pa.list_(pa.list_(pa.string()))), at)
         sizes = or_else(pc.list_value_length(entries), 0).astype(np.int64)

@@ -20,7 +20,7 @@ from pipeline.store.atomic import write_table
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.fields import Field
 from pipeline.store.locations import is_url, joined
-from pipeline.store.records import METADATA, column_named, read_records
+from pipeline.store.records import METADATA, column_named, record_reader
 from pipeline.store.tables import or_else, read_table, table_of
 from pipeline.store.version import Version
 
@@ -76,7 +76,7 @@ class Build:
             raise ConfigError(f"datasets.{self.name}.{setting}: {error.args[0]}") from None
         places = or_else(chunk, -1), or_else(position, 0)
         columns = [METADATA + name for name in dict.fromkeys(found.values())]
-        table = read_records(self.folder, self.table("shards"), *places, columns)
+        table = record_reader(self.folder, self.table("shards"), *places)(columns)
         return {name: table[METADATA + real].cast(schema.field(real).type) for name, real in found.items()}
 
     def facts(self, step: str) -> Facts:

@@ -1,14 +1,11 @@
 """Records that have one `sample_id`."""
 
-from collections import defaultdict
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.errors import listing
 from pipeline.recipes.verdicts import Verdicts
-from pipeline.store.tables import distinct
+from pipeline.store.tables import as_arrow, distinct
 
 
 def settle_duplicates(policy: str, ids: pa.ChunkedArray, units: pa.Array, verdicts: Verdicts) -> pa.ChunkedArray:
@@ -19,20 +16,23 @@ def settle_duplicates(policy: str, ids: pa.ChunkedArray, units: pa.Array, verdic
     if len(values) == len(ids):
         return ids
     repeated = np.bincount(codes)[codes] > 1
-    rows, kept = np.flatnonzero(repeated), verdicts.are("kept")
-    unit_of, holders = dict(zip(rows.tolist(), units.take(rows).to_pylist(), strict=True)), defaultdict(list)
-    for row, name in zip(unit_of, ids.take(rows).to_pylist(), strict=True):
-        holders[name].append(row)
-    renamed, reasons = dict[int, str](), dict[int, str]()
-    for name, copies in holders.items():
-        rivals = [row for row in copies if kept[row]]
-        owner = rivals[-1 if policy == "last" else 0] if rivals else copies[0]
-        others = (row for row in copies if row != owner)
-        renamed |= {owner: name, **{row: f"{name}#{number}" for number, row in enumerate(others, 2)}}
-        if len(rivals) > 1:
-            places = listing(list(dict.fromkeys(unit_of[row] for row in rivals)), 3)
-            outcome = "each needs its own" if policy == "fail" else f"the {policy} is kept"
-            reason = f"repeated id: {len(rivals):,} records in {places} have the id {name!r}, and {outcome}"
-            reasons |= {row: reason for row in rivals if policy == "fail" or row != owner}
-    verdicts.reject(np.array(list(reasons), int), "failed" if policy == "fail" else "excluded", list(reasons.values()))
-    return pc.replace_with_mask(ids, repeated, pa.array([renamed[row] for row in unit_of]))
+    rows = np.flatnonzero(repeated)
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    starts = np.flatnonzero(np.diff(codes[rows], prepend=-1))
+    sizes, kept, at = np.diff(starts, append=len(rows)), verdicts.are("kept")[rows], np.arange(len(rows))
+    name = np.repeat(np.arange(len(starts)), sizes)
+    rivals = np.bincount(name, kept).astype(np.int64)
+    ends = [starts.copy(), starts.copy()]  # The first and the last rival. Of two assignments, the later stays.
+    ends[0][name[kept][::-1]], ends[1][name[kept]] = at[kept][::-1], at[kept]
+    owner = ends[policy == "last"]
+    text = values.take(codes[rows])
+    number = as_arrow(at - starts[name] + 1 + (at < owner[name])).cast(pa.string())
+    renamed = pc.if_else(at == owner[name], text, pc.binary_join_element_wise(text, number, "#"))
+    losing = kept & (rivals[name] > 1) & ((at != owner[name]) | (policy == "fail"))
+    first, last = (units.take(rows[each[name]]).cast(pa.string()) for each in ends)
+    places = pc.if_else(pc.equal(first, last), first, pc.binary_join_element_wise(first, last, ", "))
+    outcome = "each needs its own" if policy == "fail" else f"the {policy} is kept"
+    words = ["repeated id: ", as_arrow(rivals[name]).cast(pa.string()), " records in ", places, " have the id '", text]
+    reasons = pc.binary_join_element_wise(*words, f"', and {outcome}", "")
+    verdicts.reject(rows[losing], "failed" if policy == "fail" else "excluded", reasons.filter(losing))
+    return pc.replace_with_mask(ids, repeated, renamed.take(np.argsort(rows)))

@@ -1,10 +1,14 @@
 """What a worker does: encodes some units into shards of its own, and leaves a receipt for them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 
+from pipeline.build.deadline import time_limit
 from pipeline.build.entries import CHANGED, Entry, reason_for, with_local_files
 from pipeline.build.receipts import write_receipt
 from pipeline.build.records import Converter
@@ -22,13 +26,13 @@ def failure(key: str, reason: str) -> Row:
 
 
 def encode_units(
-    recipe: Recipe[Any], own_files: tuple[str, ...], folder: DatasetFolder, entries: Sequence[Entry]
+    recipe: Recipe[Any], own_files: tuple[str, ...], seconds: float, folder: DatasetFolder, entries: Sequence[Entry]
 ) -> list[Row]:
     """Returns the units' rows of the chunk table."""
     packer, converter, rows = Packer(folder), Converter(recipe), []
     for entry, unit in with_local_files(entries):
         made = []
-        for result in _chunks(recipe, converter, unit) if unit else ():
+        for result in _chunks(recipe, converter, unit, partial(time_limit, seconds, entry.size)) if unit else ():
             if isinstance(result, Rejected):
                 records = [Record(name, 0, result.status, str(result)) for name in entry.unit.ids or [""]]
                 made = [packer.add(entry.key, *converter.convert(entry.unit, Chunk(records)))]
@@ -45,11 +49,17 @@ def encode_units(
     return rows
 
 
-def _chunks(recipe: Recipe[Any], converter: Converter, unit: Unit) -> Iterator[tuple[pa.Table, Arrays] | Exception]:
+def _chunks(
+    recipe: Recipe[Any], converter: Converter, unit: Unit, limit: Callable[[], AbstractContextManager[None]]
+) -> Iterator[tuple[pa.Table, Arrays] | Exception]:
     """Ends with the recipe's exception, if any. The store's own errors stay outside, and stop the build."""
     try:
-        for chunk in recipe.encode(unit):
-            if len((converted := converter.convert(unit, chunk))[0]):
+        chunks = chain.from_iterable(map(recipe.encode, [unit]))  # So that the call too is within the limit.
+        while True:
+            with limit():
+                if not (taken := list(islice(chunks, 1))):
+                    return
+            if len((converted := converter.convert(unit, taken[0]))[0]):
                 yield converted
     except Exception as error:
         yield error

@@ -18,7 +18,7 @@ from pipeline.store.bucket import THREADS, Changed, Listed
 from pipeline.store.locations import is_url
 from pipeline.threads import threaded
 
-CRASHED = "crashed: its worker died, perhaps in a decoder or for want of memory"
+CRASHED = "crashed: its worker died, perhaps in a decoder that crashed or hung, or for want of memory"
 CHANGED = "changed during the build: the next build will read it again"
 
 _FILE = pa.struct(

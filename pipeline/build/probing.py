@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline.build.context import Build
+from pipeline.build.deadline import time_limit
 from pipeline.build.engines.tasks import run_all
 from pipeline.build.entries import CHANGED, CRASHED, Entry, reason_for, with_local_files
 from pipeline.recipes.protocol import Recipe
@@ -25,8 +26,9 @@ def probe_all(build: Build, recipe: Recipe[Any], rows: Sequence[dict[str, Any]])
     known = dict(zip(*build.recall("probes", _SCHEMA.names), strict=True))
     answers = {row["key"]: {"probe": known[row["key"]]} for row in rows if row["key"] in known}
     new = {row["key"]: Entry.of(row) for row in rows if row["key"] not in known}
+    work = partial(_probe, recipe, build.found.files, build.project.config.unit_seconds)
     try:
-        for task, result in run_all(build, partial(_probe, recipe, build.found.files), list(new.values()), "scanned"):
+        for task, result in run_all(build, work, list(new.values()), "scanned"):
             answers.update(result or {task[0].key: {"error": CRASHED}})
     finally:
         if (kept := {key: each["probe"] for key, each in answers.items() if "probe" in each}) != known:
@@ -34,11 +36,14 @@ def probe_all(build: Build, recipe: Recipe[Any], rows: Sequence[dict[str, Any]])
     return answers
 
 
-def _probe(recipe: Recipe[Any], own_files: tuple[str, ...], entries: Sequence[Entry]) -> dict[str, Answer]:
+def _probe(
+    recipe: Recipe[Any], own_files: tuple[str, ...], seconds: float, entries: Sequence[Entry]
+) -> dict[str, Answer]:
     answers = {}
     for entry, unit in with_local_files(entries):
         try:
-            answer = {"probe": json.dumps(unit and recipe.probe(unit))}
+            with time_limit(seconds, entry.size):
+                answer = {"probe": json.dumps(unit and recipe.probe(unit))}
         except Exception as error:
             answer = {"error": reason_for(error, own_files)}
         answers[entry.key] = {"error": CHANGED} if not unit or entry.has_changed() else answer

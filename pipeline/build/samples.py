@@ -1,10 +1,12 @@
 """`samples`: the ledger, which says what became of every record, and the index of each split's samples."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.build import splits
 from pipeline.build.context import Build
@@ -18,79 +20,97 @@ from pipeline.store.chunks import StoredFile
 from pipeline.store.digests import digest, text_digest
 from pipeline.store.fields import packing
 from pipeline.store.index import write_index
-from pipeline.store.records import take
-from pipeline.store.tables import codes_in, distinct, numbers, or_else
+from pipeline.store.records import taker
+from pipeline.store.tables import codes_in, distinct, numbers, or_else, sparing, table_from
 from pipeline.store.version import SPLITS, SplitInfo
 
 _IN_WORDS = {"train": "training", "val": "validation", "test": "test"}
 _NEXT = "Mend or remove those files and build again, or raise the limit under `checks`."
 _CARRIED = ("unit", "sample_reason", "chunk", "position")
-_NUMBERS = ("samples", *COUNTS, "chunk", "first_row", "rows")
 
 
-def _verdicts(build: Build, placed: pa.Table, index: pa.Table) -> Verdicts:
+Column = Callable[[str], pa.ChunkedArray]
+
+
+def _verdicts(build: Build, column: Column) -> Verdicts:
     """A record that the settings would exclude anyway is excluded, however broken it is."""
-    verdicts, own = Verdicts.of(index["status"], index["error"]), Verdicts.of(placed["status"], placed["reason"])
+    placed = build.table("splits", "status", "reason")
+    verdicts, own = Verdicts.of(column("status"), column("error")), Verdicts.of(*placed.columns)
     for status in ("failed", "excluded"):
         if (rows := own.are(status) & ~verdicts.are("excluded")).any():
-            verdicts.reject(rows, status, placed["reason"].filter(rows).to_pylist())
+            verdicts.reject(rows, status, placed["reason"].filter(rows))
     if build.config.filter:
-        rows = ~passes(build, index["chunk"], index["position"], verdicts.are("failed")) & ~verdicts.are("excluded")
+        rows = ~passes(build, column("chunk"), column("position"), verdicts.are("failed")) & ~verdicts.are("excluded")
         verdicts.reject(rows, "excluded", "filter")  # Not its conditions: others may give this very version.
     return verdicts
 
 
-def _compute(build: Build) -> Output:
-    placed = build.table("splits")
-    index = build.table("cache_index", *dict.fromkeys(("status", "error", *_NUMBERS, *_CARRIED)))
-    index = take(index, or_else(placed["record"], -1))
-    verdicts, places = _verdicts(build, placed, index), codes_in(placed["split"], SPLITS)
-    kept, failed = verdicts.are("kept"), verdicts.are("failed")
-    values = {name: or_else(index[name], 0) * kept for name in _NUMBERS}
-    samples, infos = np.zeros(len(index), np.int32), {}
+def _index_splits(
+    build: Build, column: Column, places: Any, verdicts: Verdicts, failed_samples: Any
+) -> tuple[Any, dict[str, SplitInfo]]:
+    """Writes each split's index. Also returns how many samples start in each record."""
+    kept, failed, samples, infos = verdicts.are("kept"), verdicts.are("failed"), np.zeros(len(places), np.int32), {}
+    runs = [or_else(column(name), 0) * kept for name in ("chunk", "first_row", "rows")]
     for name in build.facts("splits")["samples"]:
         members, path = places == SPLITS.index(name), build.folder.work / f"{name}.parquet"
-        runs = (values[each][members].astype(np.int64) for each in ("chunk", "first_row", "rows"))
-        blocks, samples[members] = write_index(path, next(runs), next(runs), next(runs), packing(build.fields))
-        lost = int(failed[members].sum() + values["failed_samples"][members].sum())
+        chunk, first, rows = (each[members] for each in runs)
+        blocks, samples[members] = write_index(path, chunk, first, rows, packing(build.fields))
+        lost = int(failed[members].sum() + failed_samples[members].sum())
         size, file = int(samples[members].sum()), StoredFile.of(build.folder.files.local, path)
         infos[name] = SplitInfo(int(kept[members].sum()), size, lost, file, blocks)
-    ledger = pa.table(
+    return samples, infos
+
+
+def _compute(build: Build) -> Output:
+    """Reads a column at a time, and the ids last, since these tables set the peak of a build's memory."""
+    take = taker(or_else(build.table("splits", "record")[0], -1))
+
+    def column(name: str) -> pa.ChunkedArray:
+        return take(build.table("cache_index", name))[0]
+
+    verdicts, places = _verdicts(build, column), codes_in(build.table("splits", "split")[0], SPLITS)
+    kept, failed = verdicts.are("kept"), verdicts.are("failed")
+    counts = {name: sparing(or_else(column(name), 0) * kept) for name in COUNTS}
+    lost, size = int(counts["failed_samples"].sum()), int(or_else(column("samples"), 0)[kept].sum())
+    samples, infos = _index_splits(build, column, places, verdicts, counts["failed_samples"])
+    keys, key_of_chunk = distinct(build.table("shards", "key")["key"])
+    content = [places, verdicts.codes, key_of_chunk[numbers(column("chunk").drop_null())].astype("<i4", copy=False)]
+    hashes = [hashlib.sha256(content.pop(0).data).hexdigest() for _ in range(len(content))]
+    placed = build.table("splits", "sample_id", "split", "group")
+    ledger = table_from(
         {
             "sample_id": placed["sample_id"],
             "split": placed["split"],
             "status": verdicts.status,
             "reason": verdicts.reason,
             "samples": samples,
-            **{name: values[name] for name in COUNTS},
-            **{name: index[name] for name in _CARRIED},
+            **counts,
+            **{name: column(name) for name in _CARRIED},
             "group": placed["group"],
         }
     )
-    keys, key_of_chunk = distinct(build.table("shards", "key")["key"])
-    content = [places, verdicts.codes, key_of_chunk[numbers(index["chunk"].drop_null())].astype("<i4")]
-    hashes = [hashlib.sha256(each.data).hexdigest() for each in content]
-    lost, size = int(values["failed_samples"].sum()), int(values["samples"].sum())
-    unreadable = set(build.facts("cache_index")["_unreadable"])
     facts = {
         "splits": {name: {"records": i.records, "samples": i.samples, "failed": i.failed} for name, i in infos.items()},
         "excluded": reasons(ledger, "excluded"),
         "failed": reasons(ledger, "failed"),
-        "cut_samples": int(values["cut_samples"].sum()),
+        "cut_samples": int(counts["cut_samples"].sum()),
         "_tallies": {
             "records": [int(failed.sum()), int((kept | failed).sum())],
             "samples": [lost, lost + size],
-            **_worst_units(build, index["unit"], kept, failed),
+            **_worst_units(build, ledger["unit"], kept, failed),
         },
-        "_unreadable": [
-            f"{row['sample_id']}: {row['reason']}"
-            for row in (ledger.select(["sample_id", "reason"]).filter(failed).to_pylist() if unreadable else [])
-            if row["sample_id"] in unreadable
-        ],
+        "_unreadable": _unreadable(build, ledger, failed),
         "_splits": {name: info.to_json() for name, info in infos.items()},
         "_digest": digest(keys.to_pylist(), text_digest([placed["sample_id"]]), hashes, list(infos)),
     }
     return Output(ledger, facts, files=[f"{name}.parquet" for name in infos])
+
+
+def _unreadable(build: Build, ledger: pa.Table, failed: Any) -> list[str]:
+    if not (names := build.facts("cache_index")["_unreadable"]):
+        return []
+    rows = ledger.select(["sample_id", "reason"]).filter(failed & numbers(pc.is_in(ledger[0], pa.array(names))))
+    return [": ".join(row.values()) for row in rows.to_pylist()]
 
 
 def _worst_units(build: Build, units: pa.ChunkedArray, kept: Any, failed: Any) -> dict[str, list[int]]:

@@ -41,7 +41,8 @@ def _encode(build: Build, units: pa.Table) -> list[Row]:
     if entries:
         build.say(f"encoding {count(len(entries), 'unit')}")
         sweep(build.folder.files.local / "shards")
-    work, rows = partial(encode_units, build.recipe, build.found.files, build.folder), []
+    work = partial(encode_units, build.recipe, build.found.files, build.project.config.unit_seconds, build.folder)
+    rows = []
     for task, result in run_all(build, work, entries, "encoded"):
         rows += [failure(task[0].key, CRASHED)] if result is None else result
     return rows

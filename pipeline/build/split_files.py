@@ -14,16 +14,17 @@ from pipeline.recipes.tabular.rows import Wanted
 _COLUMN = "sample_id"
 
 
-def read_ids(path: str, setting: str) -> list[str]:
+def read_ids(path: str, setting: str) -> pa.Array:
     """The file's ids, each once."""
-    ids: list[str] = []
+    ids = [pa.array([], pa.string())]
     try:
         for rows in read_rows(local_copy(path), os.path.basename(path), Wanted([_COLUMN])):
             for row, problem in rows.broken.items():
                 raise Failed(f"row {rows.first + row}: {problem}")
-            ids += pc.utf8_trim_whitespace(rows.text(_COLUMN).cast(pa.string())).to_pylist()
+            ids.append(pc.utf8_trim_whitespace(rows.text(_COLUMN)))
     except OSError as error:
         raise ConfigError(f"{setting}: {path} can't be read: {error.strerror}.") from error
     except Failed as error:
         raise ConfigError(f"{setting}: {path}: {error}") from error
-    return list(dict.fromkeys(filter(None, ids)))
+    unique = pc.unique(pa.chunked_array(ids))
+    return unique.filter(pc.not_equal(unique, ""))

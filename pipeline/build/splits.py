@@ -14,11 +14,12 @@ from pipeline.build.split_files import read_ids
 from pipeline.build.step import Check, Output, TableStep, Verdict
 from pipeline.errors import ConfigError, count, listing
 from pipeline.recipes.verdicts import Verdicts
+from pipeline.store.digests import text_digest
 from pipeline.store.fields import packing
 from pipeline.store.hashing import Hashes, hash_keys
-from pipeline.store.records import fold, take
+from pipeline.store.records import fold, taker
 from pipeline.store.runs import Whole
-from pipeline.store.tables import as_arrow, coded, codes_in, distinct, numbers, or_else
+from pipeline.store.tables import as_arrow, coded, codes_in, distinct, numbers, or_else, table_from
 from pipeline.store.version import SPLITS
 
 _SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "eval": "val", "testing": "test"}
@@ -39,20 +40,22 @@ class _Placement:
     provisional: list[str] = field(default_factory=list)
 
 
-def _listed(build: Build) -> dict[str, list[str]]:
+def _listed(build: Build) -> dict[str, pa.Array]:
     paths = build.config.split.paths
     return {name: read_ids(path, f"datasets.{build.name}.split.{name}_path") for name, path in paths.items()}
 
 
 def _settings(build: Build) -> object:
-    return [build.config.split.model_dump(exclude={f"{name}_path" for name in SPLITS}), _listed(build)]
+    listed = {name: text_digest([pa.chunked_array([ids])]) for name, ids in _listed(build).items()}
+    return [build.config.split.model_dump(exclude={f"{name}_path" for name in SPLITS}), listed]
 
 
 def _compute(build: Build) -> Output:
     split, kinds, sequences = build.config.split, build.facts("cache_index")["_keys"], packing(build.fields)
     size = "rows" if sequences and sequences[0].join != "none" else "samples"  # Joined sequences go by their tokens.
-    index = build.table("cache_index", "sample_id", "unit", "valid", size, "chunk", "position", *kinds)
-    columns = build.read_metadata(split.columns, index["chunk"], index["position"], "split")
+    places = build.table("cache_index", "chunk", "position") if split.columns else None
+    columns = {} if places is None else build.read_metadata(split.columns, places[0], places[1], "split")
+    index = build.table("cache_index", "sample_id", "valid", size, *kinds)
     keys = [index[kind] for kind in kinds] + [hash_keys(fold(name), columns[name]) for name in split.group_by]
     group, sizes = join(keys, index["sample_id"]), numbers(index[size]).astype(np.int64)
     if split.method == "files":
@@ -65,7 +68,7 @@ def _compute(build: Build) -> Output:
             _as_named(placed, str(split.column), columns[str(split.column)], numbers(index["valid"]))
         else:
             _by_shares(build, placed, index, group, sizes, columns)
-    known = take(pa.table({"group": group, "size": sizes}), placed.record)
+    known = taker(placed.record)(table_from({"group": group, "size": sizes}))
     sizes = or_else(known["size"], 0) * placed.verdicts.are("kept")
     table = pa.table(
         {
@@ -93,7 +96,7 @@ def _by_shares(
     rows: slice | Whole = slice(None)
     if "train" in build.config.source:
         units = build.table("catalog", "unit", "split")
-        names, unit = distinct(index["unit"])
+        names, unit = distinct(build.table("cache_index", "unit")[0])
         placed.places = codes_in(units["split"].take(pc.index_in(names, units["unit"])), SPLITS)[unit]
         rows = np.flatnonzero(placed.places == TRAIN)
     if split.method == "time":
@@ -127,13 +130,15 @@ def _as_named(placed: _Placement, name: str, column: pa.ChunkedArray, valid: np.
     lost = (placed.places < 0) & valid
     empty = lost & np.array([not each for each in meant], bool)[codes]
     placed.verdicts.reject(empty, "excluded", f"no split: its {name!r} is empty")
-    reasons = [f"unknown split: its {name!r} is {written[c]!r}, not train, val or test" for c in codes[lost & ~empty]]
-    placed.verdicts.reject(lost & ~empty, "failed", reasons)
+    reasons = pa.array(
+        [f"unknown split: its {name!r} is {each!r}, not train, val or test" for each in written], pa.string()
+    )
+    placed.verdicts.reject(lost & ~empty, "failed", coded(codes[lost & ~empty], reasons))
 
 
-def _as_listed(ids: pa.ChunkedArray, listed: dict[str, list[str]]) -> _Placement:
+def _as_listed(ids: pa.ChunkedArray, listed: dict[str, pa.Array]) -> _Placement:
     """An id has a row for each file that lists it, with or without a record. An unlisted record has no split."""
-    names = pa.array([name for names in listed.values() for name in names], pa.string())
+    names = pa.concat_arrays(list(listed.values()))
     places = np.repeat([SPLITS.index(split) for split in listed], [len(names) for names in listed.values()])
     record = or_else(pc.index_in(names, pc.utf8_trim_whitespace(ids)), -1).astype(np.int64)
     names = pc.coalesce(ids.take(as_arrow(record, record >= 0)), names)

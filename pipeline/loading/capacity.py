@@ -1,21 +1,10 @@
 """Whether a full shuffle fits in memory."""
 
-import os
 import warnings
-from contextlib import suppress
-from pathlib import Path
 
 from pipeline.loading.mixing import Mixture
 from pipeline.loading.samples import Samples
-
-
-def memory() -> int:
-    """Of the machine, or of the container where that has less."""
-    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            sizes.append(int(Path("/sys/fs/cgroup", limit).read_bytes()))
-    return min(sizes)
+from pipeline.machine import memory
 
 
 def warn_if_too_large(samples: Samples | Mixture) -> None:

@@ -24,16 +24,8 @@ from pipeline.store.tables import as_arrow, numbers
 Integers = NDArray[np.integer[Any]]
 
 _ONE_ROW = Span("")
-_OTHER_MAPPINGS = 10_000
 _ASKED = 128 << 10  # Linux may ignore what one hint asks for beyond this.
 _WIDE = 1024  # Bytes. numpy keeps the GIL while it gathers a few items, however wide, unless they have an axis.
-
-
-def most_mappings() -> int:
-    """Of this process. Libraries, threads and the allocator need the others."""
-    with suppress(OSError, ValueError):
-        return max(int(Path("/proc/sys/vm/max_map_count").read_bytes()) - _OTHER_MAPPINGS, 1)
-    return 65_530 - _OTHER_MAPPINGS
 
 
 class MappedFiles:

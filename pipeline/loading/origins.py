@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from pipeline.errors import StoreError
 from pipeline.store.dataset import DatasetFolder
-from pipeline.store.records import METADATA, column_named, read_records
+from pipeline.store.records import METADATA, column_named, record_reader
 from pipeline.store.runs import Whole
 from pipeline.store.tables import as_arrow, codes_in, numbers, or_else, plain
 from pipeline.store.version import Version
@@ -27,7 +27,7 @@ class Origins:
             table = table.set_column(
                 3,
                 "reason",
-                pc.if_else(as_arrow(partly.view(np.uint8)).cast(pa.bool_()), table["sample_reason"], table["reason"]),
+                pc.if_else(as_arrow(partly), table["sample_reason"], table["reason"]),
             )
         return self._with_metadata(table.drop_columns(["failed_samples", "sample_reason"]), metadata)
 
@@ -55,7 +55,7 @@ class Origins:
             raise StoreError(f"In the metadata of {self.folder.name}, {error.args[0]}") from None
         if names:
             chunks = self.folder.table(self.version.chunks)
-            columns = read_records(self.folder, chunks, chunk, position, [METADATA + name for name in names]).columns
+            columns = record_reader(self.folder, chunks, chunk, position)([METADATA + name for name in names]).columns
             for name, column in zip(names, columns, strict=True):
                 table = table.append_column(METADATA * (name in table.column_names) + name, column)
         return table.replace_schema_metadata()

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pipeline.errors import StoreError, count
-from pipeline.loading.memory import MappedFiles, StoredArray, most_mappings
+from pipeline.loading.memory import MappedFiles, StoredArray
+from pipeline.machine import most_mappings
 from pipeline.store import cache
 from pipeline.store.chunks import CHUNKS, Piece, StoredFile, as_chunks, distinct_files
 from pipeline.store.dataset import DatasetFolder

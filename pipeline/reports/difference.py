@@ -8,7 +8,7 @@ from pipeline.build.context import Build
 from pipeline.build.records import key_columns
 from pipeline.errors import ConfigError
 from pipeline.store.history import read_history
-from pipeline.store.records import METADATA, read_records
+from pipeline.store.records import METADATA, record_reader
 from pipeline.store.tables import or_else, plain
 from pipeline.store.version import Version
 
@@ -29,7 +29,7 @@ def _records(build: Build, version: Version, shared: list[str]) -> pd.DataFrame:
     frame["identity"] = frame["sample_id"]
     if recipe.keeps_order:  # A unit is a whole file, so only a row's own values can show that it has changed.
         columns = [*key_columns(recipe), *(METADATA + name for name in shared)]
-        own = read_records(folder, chunks, or_else(ledger["chunk"], -1), or_else(ledger["position"], 0), columns)
+        own = record_reader(folder, chunks, or_else(ledger["chunk"], -1), or_else(ledger["position"], 0))(columns)
         own = own.set_column(0, "key", own[0].cast("uint64").fill_null(0)).to_pandas()
         frame["content"] = pd.util.hash_pandas_object(own, index=False).to_numpy()
         if recipe.duplicates == "impossible":  # Its id is a row number, which an insertion passes to another row.

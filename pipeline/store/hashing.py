@@ -2,12 +2,15 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from pipeline.store.tables import as_arrow, distinct, numbers, or_else
 
 Hashes = NDArray[np.uint64]
+
+_AT_ONCE = 1 << 16
 
 
 def hash_text(text: str) -> np.uint64:
@@ -27,9 +30,10 @@ def mix(values: Hashes, key: str) -> Hashes:
 def hash_keys(kind: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """They differ by kind. A missing or empty value is no key, and gives null."""
     values, codes = distinct(column)
-    texts = values.cast(pa.string()).cast(pa.binary()).fill_null(b"").to_pylist()
-    hashes = mix(np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(texts)), kind)
-    return as_arrow(hashes[codes], np.fromiter(map(bool, texts), bool, len(texts))[codes])
+    texts = values.cast(pa.string()).cast(pa.binary())
+    each = (text or b"" for at in range(0, len(texts), _AT_ONCE) for text in texts[at : at + _AT_ONCE].to_pylist())
+    hashes = mix(np.fromiter(map(xxh3_64_intdigest, each), np.uint64, len(texts)), kind)
+    return as_arrow(hashes[codes], (or_else(pc.binary_length(texts), 0) > 0)[codes])
 
 
 def present(keys: pa.Array | pa.ChunkedArray) -> tuple[Hashes, NDArray[np.bool_]]:

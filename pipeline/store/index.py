@@ -1,5 +1,6 @@
 """A split's index: where each of its samples lies, in order."""
 
+from array import array
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def write_index(
     """Takes the run of rows of each record. Also returns how many samples start in each."""
     blocks: Iterator[Arrays]
     if sequences:
-        record, start, length, bounds = _pieces(rows, sequences[0].join, sequences[1])
+        record, start, length, bounds = _pieces(rows.astype(np.int64), sequences[0].join, sequences[1])
         pieces = np.stack([chunk[record], first[record] + start, length], axis=1, dtype=np.int32)
         blocks = (_sequences(pieces, bounds[at : at + BLOCK + 1]) for at in range(0, len(bounds) - 1, BLOCK))
         rows = np.bincount(record[bounds[:-1]], minlength=len(rows))
@@ -36,7 +37,7 @@ def write_index(
     writer, sizes = ArrayWriter(path), []
     for block in blocks if rows.any() else [{"place": np.zeros((0, 2), np.int32)}]:
         writer.add(block)
-        sizes.append({name: len(array) for name, array in block.items()})
+        sizes.append({name: len(values) for name, values in block.items()})
     places = zip(writer.close(), sizes, strict=True)
     return [{name: [at[name], size[name]] for name in size} for at, size in places], rows
 
@@ -56,7 +57,7 @@ def _pieces(tokens: Whole, join: str, size: int) -> tuple[Whole, Whole, Whole, W
     length = np.minimum(edge + size, tokens[record]) - start
     if join != "whole":
         return record, start, length, np.append(np.flatnonzero(edge >= 0), len(record))
-    following, bounds = np.searchsorted(np.cumsum(length), offsets(length) + size, side="right"), [0]
+    following, bounds = np.searchsorted(np.cumsum(length), offsets(length) + size, side="right"), array("q", [0])
     while bounds[-1] < len(record):
         bounds.append(int(following[bounds[-1]]))
     return record, start, length, np.array(bounds)

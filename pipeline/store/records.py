@@ -1,7 +1,7 @@
 """The files beside the shards, which hold each record's verdict, group keys and metadata."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -35,26 +35,37 @@ def column_named(name: str, names: Sequence[str]) -> str:
     return found
 
 
-def read_records(
-    folder: DatasetFolder, chunks: pa.Table, chunk: Whole, position: Whole, columns: Sequence[str]
-) -> pa.Table:
-    """The records at these positions of these chunks. Null where the chunk is -1, or is a unit's failure."""
+def record_reader(
+    folder: DatasetFolder, chunks: pa.Table, chunk: Whole, position: Whole
+) -> Callable[[Sequence[str]], pa.Table]:
+    """What reads columns of the records at these positions of these chunks.
+
+    They are null where the chunk is -1, or is a unit's failure.
+    """
     files, file_of_chunk = distinct_files(chunks["record_file"])
-    if not files:
-        return pa.table({name: pa.nulls(len(chunk)) for name in columns})
-    tables = list(threaded(lambda file: folder.table(file, columns), files))
-    starts = offsets(np.array([len(table) for table in tables]))[file_of_chunk]
-    starts[file_of_chunk >= 0] += numbers(chunks["first_record"].drop_null())
-    rows = starts[chunk]
-    rows += position
-    rows[np.append(file_of_chunk < 0, True)[chunk]] = -1
-    return take(pa.concat_tables(tables), rows)
+    size, takers = len(chunk), list[Callable[[pa.Table], pa.Table]]()
+
+    def read(columns: Sequence[str]) -> pa.Table:
+        if not files:
+            return pa.table({name: pa.nulls(size) for name in columns})
+        tables = list(threaded(lambda file: folder.table(file, columns), files))
+        if not takers:
+            starts = offsets(np.array([len(table) for table in tables]))[file_of_chunk]
+            starts[file_of_chunk >= 0] += numbers(chunks["first_record"].drop_null())
+            rows = starts[chunk]
+            rows += position
+            rows[np.append(file_of_chunk < 0, True)[chunk]] = -1
+            takers.append(taker(rows))
+        return takers[0](pa.concat_tables(tables))
+
+    return read
 
 
-def take(table: pa.Table, rows: Whole) -> pa.Table:
-    """Null at -1. Long runs of rows, as the records of large files are, come without a copy."""
+def taker(rows: Whole) -> Callable[[pa.Table], pa.Table]:
+    """What takes these rows of a table, with null at -1. Long runs, as large files give, come without a copy."""
     firsts = np.append(0, np.flatnonzero(np.diff(rows) != 1) + 1)
     if not len(rows) or len(firsts) * 1000 > len(rows) or rows.min() < 0:
-        return table.take(as_arrow(rows, valid=rows >= 0))
-    lengths = np.diff(firsts, append=len(rows))
-    return pa.concat_tables(map(table.slice, rows[firsts].tolist(), lengths.tolist()))
+        indices = as_arrow(rows, valid=rows >= 0)
+        return lambda table: table.take(indices)
+    starts, lengths = rows[firsts].tolist(), np.diff(firsts, append=len(rows)).tolist()
+    return lambda table: pa.concat_tables(map(table.slice, starts, lengths))

@@ -20,8 +20,9 @@ def expand(starts: Whole, counts: Whole) -> Whole:
 
 def in_blocks(starts: Whole, counts: Whole, size: int) -> Iterator[tuple[Whole, Whole]]:
     """`expand`, `size` numbers at a time, each with the run that it belongs to."""
-    ends = np.cumsum(counts)
-    begins, total = ends - counts, int(counts.sum())
+    bounds = np.zeros(len(counts) + 1, np.int64)
+    begins, ends = bounds[:-1], np.cumsum(counts, dtype=np.int64, out=bounds[1:])
+    total = int(bounds[-1])
     for low in range(0, total, size):
         high = min(low + size, total)
         runs = np.arange(np.searchsorted(ends, low, side="right"), np.searchsorted(begins, high))

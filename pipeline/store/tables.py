@@ -1,6 +1,6 @@
 """Reading Parquet tables, and Arrow columns as numpy arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,12 @@ CODED = pa.dictionary(pa.int32(), pa.string())
 
 def read_table(path: Path | pa.BufferReader, columns: Sequence[str] | None = None) -> pa.Table:
     try:
-        with pq.ParquetFile(path) as file:  # `pq.read_table` would import pandas and the dataset engine.
-            return file.read(columns)
+        # `pq.read_table` would import pandas and the dataset engine.
+        with pq.ParquetFile(path, pre_buffer=False) as file:
+            if file.num_row_groups < 2:
+                return file.read(columns)
+            # At once it would take twice the table's room.
+            return pa.concat_tables(file.read_row_group(at, columns) for at in range(file.num_row_groups))
     except (OSError, pa.ArrowException) as error:
         raise StoreError(f"{path} can't be read: {error}") from error
 
@@ -54,7 +58,9 @@ def distinct(column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.i
 def as_arrow(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
     """Numbers as a column, without a copy. `pa.array` would import pandas."""
     mask = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    data = pa.py_buffer(np.ascontiguousarray(values))
+    data = pa.py_buffer(
+        np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    )
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [mask, data])
 
 
@@ -71,6 +77,16 @@ def codes_in(column: pa.ChunkedArray, values: Sequence[str]) -> NDArray[np.int8]
         table = np.array([*(places.get(value, -1) for value in chunk.dictionary.to_pylist()), -1], np.int8)
         parts.append(table[or_else(chunk.indices, -1)])
     return np.concatenate(parts)
+
+
+def sparing(values: NDArray[Any]) -> NDArray[Any]:
+    """Fresh zeros take no memory until they are written to, and counts of rare things are mostly all zero."""
+    return values if values.any() else np.zeros(len(values), values.dtype)
+
+
+def table_from(columns: Mapping[str, Any]) -> pa.Table:
+    """Of numpy's and Arrow's arrays, without a copy."""
+    return pa.table({name: as_arrow(each) if isinstance(each, np.ndarray) else each for name, each in columns.items()})
 
 
 def plain(table: pa.Table) -> pa.Table:

@@ -34,13 +34,10 @@ class Own(Recipe):
 
 @pytest.fixture(scope="module")
 def cluster(s3, tmp_path_factory):
-    import ray
-
     home = tmp_path_factory.mktemp("ray")
     with mock.patch.dict(os.environ), ray_cluster(home, {"PIPELINE_CACHE": str(home / "cache")}) as started:
         os.environ["RAY_ADDRESS"] = started.address
         yield started
-        ray.shutdown()
 
 
 @pytest.fixture

@@ -99,6 +99,7 @@ def ray_cluster(home, environment, cores=(1, 1)):
     assert is_isolated(), "Run this through `make`, which leaves the network only loopback."
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # Without it Ray asks for cloud metadata.
     os.environ.update(HOME=str(home), RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", **environment)
+    import ray
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
@@ -107,6 +108,7 @@ def ray_cluster(home, environment, cores=(1, 1)):
             add_node(cluster, count)
         yield cluster
     finally:
+        ray.shutdown()
         cluster.shutdown()
 
 

@@ -1,0 +1,29 @@
+"""How large a dataset may be. One process holds a row for each record, in Arrow's 32-bit columns."""
+
+import pyarrow as pa
+
+from pipeline.errors import BuildError, in_bytes
+from pipeline.machine import memory
+
+MOST_RECORDS = MOST_ID_BYTES = 2**31 - 2
+RECORD_BYTES = 130
+"""The least that a record takes in memory, with a short id."""
+
+_ADVICE = "Divide the source into several datasets, which `mix` reads as one"
+
+
+def check_records(records: int) -> None:
+    if records > MOST_RECORDS:
+        raise BuildError(f"There are {records:,} records, and the limit is {MOST_RECORDS:,}. {_ADVICE}.")
+    if records * RECORD_BYTES > memory():
+        raise BuildError(
+            f"{records:,} records need at least {in_bytes(records * RECORD_BYTES)} of memory, and there are "
+            f"{in_bytes(memory())}. {_ADVICE}, or build on a larger machine."
+        )
+
+
+def check_ids(ids: pa.ChunkedArray) -> None:
+    if (size := ids.nbytes - 4 * len(ids)) > MOST_ID_BYTES:
+        raise BuildError(
+            f"The sample ids take {in_bytes(size)}, and the limit is {in_bytes(MOST_ID_BYTES)}. {_ADVICE}."
+        )

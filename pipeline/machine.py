@@ -1,0 +1,27 @@
+"""What this machine gives a process."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+_OTHER_MAPPINGS = 10_000  # For libraries, threads and the allocator.
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def memory() -> int:
+    """Of the machine, or of the container where that has less."""
+    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path("/sys/fs/cgroup", limit).read_bytes()))
+    return min(sizes)
+
+
+def most_mappings() -> int:
+    """Of files of data."""
+    with suppress(OSError, ValueError):
+        return max(int(Path("/proc/sys/vm/max_map_count").read_bytes()) - _OTHER_MAPPINGS, 1)
+    return 65_530 - _OTHER_MAPPINGS
