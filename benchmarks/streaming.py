@@ -75,7 +75,9 @@ def _cold(cache: Path, batches: Callable[[], Iterable[Any]]) -> tuple[float, int
 
 def _theirs(url: str, cache: Path, cap: int, batch: int, workers: int, transform: Any) -> Iterator[Any]:
     import litdata
+    from litdata.streaming import downloader
 
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # Its fastest client has no setting for that.
     settings = {"transform": transform} if transform else {}
     dataset = litdata.StreamingDataset(url, cache_dir=str(cache), shuffle=True, max_cache_size=cap, **settings)
     for x in litdata.StreamingDataLoader(dataset, batch_size=batch, num_workers=workers):

@@ -121,7 +121,7 @@ def init(source: str | None) -> None:
 def validate(spec: Path | None) -> None:
     """Check the config, its sources and its runs, and build nothing.
 
-    Reports every problem at once, and exits 2 on any. Uses no network.
+    Reports every problem at once, and exits 2 on any. Uses no network, except to list a source on S3.
     """
     from pipeline.config.problems import report
 
