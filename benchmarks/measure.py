@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 
 HOME = Path(os.environ.get("BENCH_DIR", ".bench")).absolute()
@@ -66,11 +67,19 @@ def cold_build(config: Path) -> Run:
     return build(config)
 
 
+def consume(batch: Any) -> int:
+    """Reads every value once, on this thread. Returns the number of samples."""
+    x, y = batch
+    for values in (*x.values(), *(y or {}).values()):
+        np.maximum.reduce(values.numpy(), None)
+    return len(values)
+
+
 def rate(batches: Iterable[Any], seconds: float = 5) -> float:
     """Samples a second, over an epoch or, where that takes longer, this many seconds of one."""
     samples, start = 0, time.perf_counter()
-    for x, _ in batches:
-        samples += len(next(iter(x.values())))
+    for batch in batches:
+        samples += consume(batch)
         if time.perf_counter() - start > seconds:
             break
     return samples / (time.perf_counter() - start)

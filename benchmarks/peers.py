@@ -26,8 +26,7 @@ def as_tensordict(store: Path, folder: Path) -> TensorDict:
 
 def indexed_by_batch(mapped: TensorDict, size: int) -> Iterator[tuple[Any, Any]]:
     for indices in torch.randperm(len(mapped)).split(size):
-        batch = mapped[indices]
-        yield batch, batch
+        yield mapped[indices], None
 
 
 class PerSample(Dataset[Any]):

@@ -1,6 +1,7 @@
 """Errors that a user can act on, and the phrases that their messages share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -42,6 +43,15 @@ class NoRoom(CacheError):
 
 class StateError(PipelineError, ValueError):
     """A loader can't resume from this state."""
+
+
+@contextmanager
+def as_declared() -> Iterator[None]:
+    """Around code that follows a manifest, and can only fail where that contradicts itself or its files."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, ArithmeticError, AssertionError) as error:
+        raise StoreError(f"The dataset can't be read as it declares ({type(error).__name__}: {error}).") from error
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import dagster as dg
 
 from pipeline.assets.dataset import RESOURCES, DatasetAssets, Listener, op_name
+from pipeline.assets.home import using
 from pipeline.build.context import Build
 from pipeline.build.locks import holding
 from pipeline.build.stamps import Facts
@@ -39,9 +40,9 @@ def materialize(builds: Sequence[Build], home: Path, listener: Listener) -> list
     """The run joins the history in `home`. One dataset's failure does not stop the others."""
     assets = [asset for build in builds for asset in DatasetAssets(build, listener).all()]
     quiet: Any = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-    with holding(home / ".lock", lambda line: None):  # Two first runs would both create its tables.
+    with holding(home / ".lock", lambda line: None), using(home):  # Two first runs would both create its tables.
         instance = dg.DagsterInstance.from_config(str(home))
-    with instance:
+    with using(home), instance:
         result = dg.materialize(
             assets, quiet, instance, RESOURCES, raise_on_error=False, tags={"started_by": "pipeline build"}
         )

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,9 +24,12 @@ from pipeline.recipes.source import Source
 from pipeline.store.atomic import as_json
 from pipeline.store.digests import digest
 from pipeline.store.fields import fields_to_json
-from pipeline.store.history import Start, read_history
+from pipeline.store.history import Start
 from pipeline.store.locations import is_url
 from pipeline.store.packer import Row
+
+KEYS = "keys"
+"""The memo of today's units."""
 
 
 def _recipe_identity(build: Build) -> str:
@@ -116,7 +118,7 @@ def _row(split: str, unit: Unit) -> Row:
 
 def _compute(build: Build) -> Output:
     build.folder.files.reach()
-    start = Start(time.time(), len(read_history(build.folder)))
+    start = Start.now(build.folder)
     recipe = build.found.kind(build.config.options, build.serving and build.serving.schema, bool(build.serving))
     rows, seen = _survey(build, recipe)
     answers = probe_all(build, recipe, [row for row in rows if "error" not in row])
@@ -144,6 +146,8 @@ def _compute(build: Build) -> Output:
             facts.update(_schema=schema, inferred=recipe.describe())
         for row in rows:
             row["key"] = digest(encoding, row["key"], "error" in row)
+    if build.folder.files.is_remote:  # For a `gc` on another host.
+        build.remember(KEYS, pa.table({"key": pa.array([row["key"] for row in rows], pa.string())}))
     observed = [
         seen["_missing"],
         [[row.get(name) for name in ("unit", "prefix", "key", "split", "error")] for row in rows],

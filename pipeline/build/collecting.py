@@ -5,16 +5,19 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
+from pipeline.build.catalog import KEYS
 from pipeline.build.context import Build
 from pipeline.build.receipts import read_receipts
 from pipeline.store.bucket import Listed
 from pipeline.store.chunks import stored_files
 from pipeline.store.claims import Claims, read_claims, remove
-from pipeline.store.dataset import VERSION, manifest_name
+from pipeline.store.dataset import manifest_name
 from pipeline.store.history import read_history
+from pipeline.store.version import VERSION
 
 GRACE = 7 * 86_400
 FRESH = 86_400
@@ -56,9 +59,9 @@ def _garbage(build: Build, files: Files, kept: dict[str, str]) -> Files:
     """Finished work on today's units stays too, for a blocked or interrupted build to go on from."""
     folder, receipts = build.folder, dict(read_receipts(build.folder))
     needed = {file.path for name in kept for file in stored_files(folder.table(folder.open(name).chunks))}
-    if build.facts("catalog"):
-        keys = build.table("catalog", "key")["key"].combine_chunks()
-        needed |= {f.path for each in receipts.values() for f in stored_files(each.filter(pc.is_in(each["key"], keys)))}
+    own = build.table("catalog", "key")["key"].to_pylist() if build.facts("catalog") else []
+    keys = pa.array(own + build.recall(KEYS, ["key"])[0], pa.string())
+    needed |= {f.path for each in receipts.values() for f in stored_files(each.filter(pc.is_in(each["key"], keys)))}
     needed |= {name for name, each in receipts.items() if any(file.path in needed for file in stored_files(each))}
 
     def is_garbage(name: str) -> bool:

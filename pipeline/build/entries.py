@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, groupby
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +21,9 @@ from pipeline.threads import threaded
 
 CRASHED = "crashed: its worker died, perhaps in a decoder that crashed or hung, or for want of memory"
 CHANGED = "changed during the build: the next build will read it again"
+
+_SHARES = 64  # Of the cache, which a host's workers share.
+_PATIENCE = 900  # Seconds to wait for room there.
 
 _FILE = pa.struct(
     [
@@ -79,13 +83,20 @@ def _file(row: dict[str, Any]) -> File:
 
 def with_local_files(entries: Sequence[Entry]) -> Iterator[tuple[Entry, Unit | None]]:
     """Each with its unit, whose files are on this machine. None where an object is no longer as the catalog saw it."""
-    downloads = {file.download for entry in entries for file in entry.unit.files.values()}
-    if not downloads - {None}:
+    if not any(file.download for entry in entries for file in entry.unit.files.values()):
         yield from ((entry, entry.unit) for entry in entries)
         return
-    lease = cache.Lease(filter(None, downloads))
+    share = cache.capacity() // _SHARES + 1
+    ends = accumulate(entry.size for entry in entries)
+    for _, group in groupby(zip(entries, ends, strict=True), lambda each: each[1] // share):
+        yield from _fetched([entry for entry, _ in group])
 
-    def fetched(entry: Entry) -> tuple[Entry, Unit | None]:
+
+def _fetched(entries: list[Entry]) -> Iterator[tuple[Entry, Unit | None]]:
+    downloads = (file.download for entry in entries for file in entry.unit.files.values())
+    lease = cache.Lease(filter(None, downloads), _PATIENCE)
+
+    def fetch(entry: Entry) -> tuple[Entry, Unit | None]:
         try:
             files = {
                 role: File(file.name, str(lease.fetch(file.download)), file.sha256) if file.download else file
@@ -95,7 +106,7 @@ def with_local_files(entries: Sequence[Entry]) -> Iterator[tuple[Entry, Unit | N
             return entry, None
         return entry, replace(entry.unit, files=files)
 
-    yield from threaded(fetched, entries, THREADS)
+    yield from threaded(fetch, entries, THREADS)
 
 
 def file_rows(unit: Unit, found: dict[str, Fingerprint]) -> Iterator[dict[str, Any]]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pipeline.build.context import Build
 from pipeline.build.engines.tasks import run_all
-from pipeline.errors import NoRoom
+from pipeline.errors import NoRoom, Refused
 from pipeline.recipes.files import File
 from pipeline.store import bucket, cache
 from pipeline.store.digests import file_digest
@@ -49,6 +49,8 @@ def fingerprint(file: File, known: Fingerprint = _UNREADABLE, keep: bool = False
         return known
     try:
         return Fingerprint(size, stamp, _hash(file, keep))
+    except Refused:  # More likely a machine that lacks its keys than a fault of this object.
+        raise
     except OSError:
         return _UNREADABLE
 
@@ -58,7 +60,7 @@ def _hash(file: File, keep: bool) -> str:
         return file_digest(file.location)
     if keep:
         with suppress(NoRoom):
-            lease = cache.Lease([download], wait=False)
+            lease = cache.Lease([download], patience=0)
             return file_digest(lease.fetch(download))
     return bucket.download(download.url, tag=download.tag)
 

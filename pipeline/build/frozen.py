@@ -12,10 +12,9 @@ from pipeline.build.context import Build
 from pipeline.decoding import decode
 from pipeline.errors import ConfigError, StoreError, listing
 from pipeline.store.atomic import write_json
-from pipeline.store.dataset import VERSION
 from pipeline.store.fields import Field, Fields, Scale, lookups
 from pipeline.store.records import find_column
-from pipeline.store.version import Version
+from pipeline.store.version import VERSION, Version
 
 FORMAT = 1
 
@@ -80,7 +79,7 @@ def _read(path: Path) -> State:
     except ValidationError as error:
         first = error.errors()[0]
         raise ConfigError(f"{path}, at {'.'.join(map(str, first['loc'][:3]))}: {first['msg']}.") from error
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise ConfigError(f"{path} is not a file from `pipeline freeze` ({type(error).__name__}: {error}).") from error
 
 

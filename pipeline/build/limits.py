@@ -4,8 +4,9 @@ import pyarrow as pa
 
 from pipeline.errors import BuildError, in_bytes
 from pipeline.machine import memory
+from pipeline.recipes.limits import ROWS
 
-MOST_RECORDS = MOST_ID_BYTES = 2**31 - 2
+MOST_RECORDS = MOST_ID_BYTES = ROWS
 RECORD_BYTES = 130
 """The least that a record takes in memory, with a short id."""
 

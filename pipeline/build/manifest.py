@@ -52,7 +52,7 @@ def _whole(build: Build, manifest: bytes | None) -> Version | None:
     """The version, if it was written before and is still whole. A damaged one is written again."""
     try:
         version = Version.parse(manifest or b"", "")
-        if not Version.is_intact(manifest or b"") or damaged(build, version.tables):
+        if damaged(build, version.tables):
             return None
         return None if damaged(build, stored_files(build.folder.table(version.chunks))) else version
     except StoreError:
@@ -87,8 +87,8 @@ def loads(build: Build, version: Version) -> Verdict:
         try:
             samples = Samples(build.folder, version, split)
             batch = samples.block(samples.spread(_TRIAL_SAMPLES)).read() if info.samples else {}
-        except (StoreError, ValueError, TypeError) as error:
-            return Verdict(False, f"A batch of {split} can't be read as its fields declare: {error}")
+        except StoreError as error:
+            return Verdict(False, f"A batch of {split} can't be read: {error}")
         for name, values in batch.items():
             field = version.fields[name]
             shape = field.shape if samples.packing and values.shape[1:] <= field.shape else values.shape[1:]

@@ -11,6 +11,7 @@ from pipeline.build.encoding import encode_units, failure
 from pipeline.build.engines.tasks import run_all
 from pipeline.build.entries import CRASHED, Entry
 from pipeline.build.integrity import damaged
+from pipeline.build.mending import mend_versions, naming
 from pipeline.build.receipts import read_receipts
 from pipeline.build.step import Output, TableStep
 from pipeline.errors import count
@@ -20,20 +21,22 @@ from pipeline.store.digests import text_digest
 from pipeline.store.packer import Row
 
 
-def _reusable(build: Build, keys: pa.Array) -> pa.Table:
-    """The chunks of each of these units that some receipt lists with all of its files intact."""
+def _reusable(build: Build, keys: pa.Array) -> tuple[pa.Table, list[str]]:
+    """The chunks of each of these units that some receipt lists with all of its files intact.
+
+    Also the files that are not.
+    """
     found = [CHUNKS.empty_table().append_column("receipt", pa.array([], pa.int64()))]
     for number, (_, rows) in enumerate(read_receipts(build.folder)):
         found.append(rows.append_column("receipt", pa.repeat(number, len(rows))))
     chunks = pa.concat_tables(found)
     chunks = chunks.filter(pc.is_in(chunks["key"], keys))
-    bad = pa.array(list(damaged(build, stored_files(chunks))), pa.string())
-    harmed = pc.or_(*(pc.is_in(pc.struct_field(chunks[c], "path"), bad) for c in ("shard", "record_file")))
+    harmed = naming(chunks, bad := list(damaged(build, stored_files(chunks))))
     copies = list(zip(chunks["key"].to_pylist(), chunks["receipt"].to_pylist(), strict=True))
     lost = {copy for copy, is_harmed in zip(copies, harmed.to_pylist(), strict=True) if is_harmed}
     chosen = dict(copy for copy in reversed(copies) if copy not in lost)
     wanted = pa.array([chosen.get(key) == receipt for key, receipt in copies], pa.bool_())
-    return chunks.filter(wanted).drop_columns("receipt")
+    return chunks.filter(wanted).drop_columns("receipt"), bad
 
 
 def _encode(build: Build, units: pa.Table) -> list[Row]:
@@ -52,10 +55,12 @@ def _compute(build: Build) -> Output:
     units = build.table("catalog")
     errors = {row["key"]: row["error"] for row in units.select(["key", "error"]).drop_null().to_pylist()}
     units = units.filter(units["error"].is_null())
-    reused = _reusable(build, units["key"].combine_chunks())
+    reused, bad = _reusable(build, units["key"].combine_chunks())
     new = units.filter(pc.invert(pc.is_in(units["key"], reused["key"].combine_chunks())))
     rows = _encode(build, new) + [failure(key, error) for key, error in errors.items()]
     chunks = pa.concat_tables([reused, pa.Table.from_pylist(rows, CHUNKS)]).sort_by("key")
+    if bad:
+        mend_versions(build, chunks, bad)
     shards, encoded = distinct_files(chunks["shard"])[0], len(new["key"].unique())
     facts = {
         "encoded": encoded,

@@ -51,8 +51,8 @@ def build(names: tuple[str, ...], as_json: bool) -> None:
     for each in builds:
         check_settings(each)
 
+    from pipeline.assets.home import dagster_home
     from pipeline.assets.run import materialize
-    from pipeline.cli.home import dagster_home
     from pipeline.cli.summary import as_data, summary
 
     project = builds[0].project

@@ -8,7 +8,7 @@ import sys
 import urllib.request
 from contextlib import suppress
 
-from pipeline.cli.home import dagster_home
+from pipeline.assets.home import dagster_home
 from pipeline.config.load import Project, config_digest
 
 

@@ -1,6 +1,5 @@
 """pydantic's errors, each as a line with the key, the value and what is allowed."""
 
-import re
 import reprlib
 from collections.abc import Callable, Iterable
 
@@ -8,6 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from pipeline.errors import count, suggest
+from pipeline.store.locations import without_keys
 
 KnownKeys = Callable[[list[str]], Iterable[str]]
 
@@ -33,10 +33,6 @@ def describe_all(error: ValidationError, known_keys: KnownKeys = lambda keys: ()
     ]
 
 
-def _without_keys(value: object) -> object:
-    return re.sub(r"(?s)(?<=://).*@", "***@", value) if isinstance(value, str) else value
-
-
 def _describe(error: ErrorDetails, known_keys: KnownKeys) -> str:
     keys = [str(key) for key in error["loc"] if isinstance(key, str) and key not in ("[key]", "")]
     path, value = ".".join(keys) or "the file", error["input"]
@@ -47,5 +43,5 @@ def _describe(error: ErrorDetails, known_keys: KnownKeys) -> str:
     allowed = _ALLOWED.get(error["type"]) or error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if isinstance(value, dict) and error["type"] == "value_error":
         return f"{path}: {allowed}"
-    shown = "nothing" if value is None else _SHORT.repr(_without_keys(value))
+    shown = "nothing" if value is None else _SHORT.repr(without_keys(value) if isinstance(value, str) else value)
     return f"{path}: got {shown}; {allowed.partition(', unable to')[0]}"

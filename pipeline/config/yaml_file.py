@@ -8,6 +8,10 @@ import yaml
 from pipeline.decoding import decode
 from pipeline.errors import ConfigError
 
+_MOST_BYTES = 4 << 20
+_MOST_LEVELS = 64
+_MOST_VALUES = 200_000
+
 
 class _Loader(yaml.SafeLoader):
     """Leaves every scalar but null as text, for the setting that receives it to parse.
@@ -19,6 +23,28 @@ class _Loader(yaml.SafeLoader):
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = self._values = 0
+        self._sizes: dict[int, tuple[int, int]] = {}  # The values and the levels of each finished node.
+        self._deepest = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """An alias counts as all that it stands for, so a few lines can't stand for billions of values."""
+        event, before, deepest = self.peek_event(), self._values, self._deepest  # type: ignore[no-untyped-call]
+        self._depth, self._values = self._depth + 1, self._values + 1
+        self._deepest = self._depth
+        node = super().compose_node(parent, index) if self._depth <= _MOST_LEVELS else None
+        if isinstance(event, yaml.AliasEvent):
+            values, levels = self._sizes.get(id(node), (0, _MOST_LEVELS))  # An unfinished one holds itself.
+            self._values, self._deepest = before + values, self._depth + levels
+        if self._deepest > _MOST_LEVELS or self._values > _MOST_VALUES:
+            problem = f"the limit is {_MOST_LEVELS} levels of nesting and {_MOST_VALUES:,} values"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        self._sizes[id(node)] = self._values - before, self._deepest - self._depth
+        self._depth, self._deepest = self._depth - 1, max(deepest, self._deepest)
+        return node
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -33,8 +59,10 @@ class _Loader(yaml.SafeLoader):
 
 def read_yaml(path: Path) -> Any:
     try:
-        text = decode(path.read_bytes())
-        return yaml.load(text, _Loader)
+        with path.open("rb") as file:
+            if len(data := file.read(_MOST_BYTES + 1)) > _MOST_BYTES:
+                raise ConfigError(f"{path} is too large: the limit for YAML is {_MOST_BYTES:,} bytes.")
+        return yaml.load(text := decode(data), _Loader)
     except OSError as error:
         raise ConfigError(f"{path} can't be read: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
@@ -42,5 +70,5 @@ def read_yaml(path: Path) -> Any:
         written = "".join(text.split("\n")[line : line + 1]).strip()
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
         raise ConfigError(f"{path}, line {line + 1}: {error.problem}.{hint}\n  {written[:200]}") from error
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError) as error:
         raise ConfigError(f"{path} is not YAML: {error}") from error

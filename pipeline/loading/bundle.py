@@ -64,6 +64,6 @@ def load_bundle(
         val_sample_count=val.samples if val else 0,
         train_failed_sample_count=splits["train"].failed,
         val_failed_sample_count=val.failed if val else 0,
-        grid_stats_dim=grid_stats.shape[0] if grid_stats else None,
+        grid_stats_dim=grid_stats.shape[0] if grid_stats and grid_stats.shape else None,
         manifest=manifest,
     )

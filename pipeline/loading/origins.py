@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.errors import StoreError
+from pipeline.errors import StoreError, as_declared
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.records import METADATA, column_named, record_reader
 from pipeline.store.runs import Whole
@@ -46,6 +46,7 @@ class Origins:
     def _read(self, *columns: str) -> pa.Table:
         return self.folder.table(self.version.records, [*columns, "chunk", "position"])
 
+    @as_declared()
     def _with_metadata(self, table: pa.Table, names: Sequence[str]) -> pa.Table:
         chunk = or_else(table["chunk"], -1)
         position, table = or_else(table["position"], 0), table.drop_columns(["chunk", "position"])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.errors import as_declared
 from pipeline.loading.buffers import Buffers
 from pipeline.loading.memory import Integers, Runs, StoredArray
 from pipeline.loading.sequences import Batch
@@ -51,6 +52,7 @@ class Block:
             if reader.sample_bytes < _LARGE
         }
 
+    @as_declared()
     def read(self, start: int = 0, stop: int | None = None) -> Batch:
         stop, small = self.size if stop is None else min(stop, self.size), self._small
         return {

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.errors import StoreError
+from pipeline.errors import StoreError, as_declared
 from pipeline.loading.buffers import Buffers
 from pipeline.loading.memory import MappedFiles, StoredArray
 from pipeline.loading.order import Order, Positions
@@ -34,6 +34,7 @@ class Samples:
     Otherwise each block brings the files that it needs.
     """
 
+    @as_declared()
     def __init__(
         self,
         folder: DatasetFolder,
@@ -134,6 +135,7 @@ class Samples:
         for each in runs:
             each.expect(length)
 
+    @as_declared()
     def block(self, numbers: Positions) -> Block | Sequences:
         first, second = self._places(numbers)
         self._map_if_here()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.errors import StoreError
+from pipeline.errors import StoreError, as_declared
 from pipeline.loading.buffers import Buffers
 from pipeline.loading.memory import StoredArray
 from pipeline.store.fields import Fields, Pack
@@ -30,6 +30,7 @@ class Sequences:
         if len(pieces) and (pieces[:, 2].min() < 1 or self.lengths.max() > longest):
             raise StoreError("The dataset is damaged: a sequence is longer than its fields, or has an empty piece.")
 
+    @as_declared()
     def read(self, start: int = 0, stop: int | None = None, longest: int = 0) -> Batch:
         stop = self.size if stop is None else min(stop, self.size)
         chunk, row, length = self._pieces[self._bounds[start] : self._bounds[stop]].T

@@ -86,7 +86,8 @@ class Shards:
     @cached_property
     def room(self) -> tuple[float, int]:
         """The bytes and the files that can be mapped at once."""
-        return cache.capacity() if self.folder.files.is_remote else np.inf, most_mappings()
+        # A part of the cache is left for the windows of a split that is read meanwhile.
+        return 0.85 * cache.capacity() if self.folder.files.is_remote else np.inf, most_mappings()
 
     def fit(self, chosen: Mask) -> bool:
         return bool(self.sizes[chosen].sum() <= self.room[0] and chosen.sum() <= self.room[1])

@@ -95,16 +95,16 @@ def _judge_room(chain: Chain, samples: Readable, width: int, is_full: bool) -> N
     if is_full:
         if (total := sum(int(part.shards.sizes[part.own_files].sum()) for part in samples.parts)) > room:
             raise NoRoom(
-                f"A full shuffle of {name} needs {in_bytes(total)}; the cache holds {in_bytes(room)}. {advice}"
+                f"A full shuffle of {name} needs {in_bytes(total)}; the cache has {in_bytes(room)} for it. {advice}"
             )
         return
     size = samples.bytes_needed(
         lambda: (chain.numbers(0, block) for block in in_blocks(0, min(2 * width, len(samples))))
     )
-    if size > 0.9 * room:
+    if size > room:
         raise NoRoom(
-            f"A buffer of {chain.buffer:,} samples of {name} needs about {in_bytes(size)} at once, and the cache holds "
-            f"{in_bytes(room)}. Raise PIPELINE_CACHE_SIZE, or lower `shuffle_buffer`."
+            f"A buffer of {chain.buffer:,} samples of {name} needs about {in_bytes(size)} at once, and the cache has "
+            f"{in_bytes(room)} for it. Raise PIPELINE_CACHE_SIZE, or lower `shuffle_buffer`."
         )
     if (times := np.rint(size / (2 * width * each) * (1 - room / total))) > _WASTEFUL:
         warnings.warn(

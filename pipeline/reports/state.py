@@ -12,7 +12,6 @@ from pipeline.build.steps import STEPS
 from pipeline.errors import PipelineError, StoreError
 from pipeline.store import bucket
 from pipeline.store.chunks import StoredFile, stored_files
-from pipeline.store.dataset import manifest_name
 from pipeline.store.digests import file_digest
 from pipeline.store.history import read_history
 from pipeline.store.version import Version
@@ -108,7 +107,7 @@ def failures(build: Build, limit: int) -> Data:
 def verify(build: Build, version: Version) -> Data:
     """Reads every byte, whatever a file's times say."""
 
-    folder, name = build.folder, manifest_name(version.version)
+    folder = build.folder
 
     def problem(file: StoredFile) -> str | None:
         try:
@@ -125,7 +124,5 @@ def verify(build: Build, version: Version) -> Data:
     if damaged := list(filter(None, threaded(problem, files))):
         with suppress(OSError):  # The next build then reads them again too, and mends them.
             folder.files.delete([f"work/{STORED}.parquet"])
-    if not Version.is_intact(folder.files.read(name) or b"{}"):
-        damaged.append(f"{folder.files.where(name)} does not match its checksum.")
     size = sum(file.size for file in files)
     return {"dataset": build.name, "version": version.version, "files": len(files), "bytes": size, "damaged": damaged}

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar
 
 from pipeline.errors import BucketError, Refused, Unreachable
-from pipeline.store.locations import bucket_and_key
+from pipeline.store.locations import bucket_and_key, without_keys
 
 T = TypeVar("T")
 
@@ -86,7 +86,7 @@ def _request(url: str, action: Callable[[Any, str, str], T], hasty: bool = False
         except (*broken, exceptions.FlexibleChecksumError) as error:
             cause = type(error).__name__
         except (exceptions.BotoCoreError, ValueError) as error:
-            raise BucketError(f"{url} can't be used: {str(error).splitlines()[0]}") from None
+            raise BucketError(f"{url} can't be used: {without_keys(str(error).splitlines()[0])}") from None
         deadline = deadline or time.monotonic() + (_FIRST_PATIENCE if hasty else PATIENCE)
         if time.monotonic() + pause > deadline:
             raise Unreachable(f"{url} can't be reached ({cause}). Check the network, and AWS_ENDPOINT_URL.")

@@ -74,9 +74,9 @@ def _is_whole(path: Path, size: int) -> bool:
 class Lease:
     """Keeps these files from eviction, and room for those yet to come, for as long as it is referred to."""
 
-    def __init__(self, downloads: Iterable[Download], wait: bool = True) -> None:
+    def __init__(self, downloads: Iterable[Download], patience: float = WAIT) -> None:
         self.downloads, self._root = list(downloads), home()
-        sizes, deadline = {each.name: each.size for each in self.downloads}, time.monotonic() + WAIT * wait
+        sizes, deadline = {each.name: each.size for each in self.downloads}, time.monotonic() + patience
         with _on_this_disk(self._root):
             for name in ("files", "leases"):
                 (self._root / name).mkdir(parents=True, exist_ok=True)

@@ -10,19 +10,20 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from pipeline.errors import ConfigError, StoreError, listing, suggest
+from pipeline.errors import ConfigError, StoreError, Unreachable, listing, suggest
 from pipeline.store import bucket, cache
 from pipeline.store.chunks import Piece, StoredFile
+from pipeline.store.digests import file_digest
 from pipeline.store.folders import Folder
 from pipeline.store.settings import LoaderSettings
 from pipeline.store.tables import read_table
-from pipeline.store.version import Version
+from pipeline.store.version import VERSION, Version
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 """Of a dataset, a run or a pin."""
-VERSION = re.compile("[0-9a-f]{16}")
 
-_MEND = "`pipeline build` mends the version that today's source and settings give."
+_SMALL = 4 << 20
+_MEND = "`pipeline build` mends what today's source and settings can give again."
 
 
 class Held(NamedTuple):
@@ -122,14 +123,19 @@ class DatasetFolder:
         return self.files.where(file.path)
 
     def table(self, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:
+        """Its checksum is tested, where that takes no time to speak of."""
         held = self.hold([file])
+        if file.sha256 and not held.lease and file.size <= _SMALL and file_digest(held.paths[0]) != file.sha256:
+            raise StoreError(f"{self.where(file)} does not match its checksum. {_MEND}")
         return read_table(held.paths[0], columns)
 
     def hold(self, files: Sequence[StoredFile | Piece], wait: bool = True) -> Held:
         """Each on the local disk, and at its full size. Without `wait`, a cache that others fill is NoRoom at once."""
         if not self.files.is_remote or all(file.path.startswith("work/") for file in files):
             return Held(list(map(self._on_disk, files)))
-        lease = cache.Lease(map(self.download, files), wait)
+        for file in (file for file in files if self.files.offline and not cache.has(self.download(file))):
+            raise Unreachable(f"{self.where(file)} is not in the cache, and the service could not be reached.")
+        lease = cache.Lease(map(self.download, files), cache.WAIT * wait)
         try:
             return Held(lease.fetch_all(), lease)
         except FileNotFoundError as error:

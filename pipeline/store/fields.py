@@ -1,6 +1,7 @@
 """Fields: how the values of a sample are cut from stored arrays, as a manifest declares it."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
@@ -184,6 +185,17 @@ class Field:
             step = _frozen(parts["step"])
             parts["step"] = _STEPS[step.pop("kind")](**step)
         return cls(**parts)
+
+
+FIELD_SHAPE = {
+    **dict.fromkeys(("array", "stored"), str),
+    "dtype": re.compile(r"bool|(u?int|float)\d+"),
+    "shape": [int],
+    "kept": [str],
+    "span": {"start": str, "offset": range(-(2**40), 2**40), **dict.fromkeys(("length", "runs", "step"), range(2**31))},
+    "step": {"vocabulary": (str, [str]), "columns": [str], "wide": [str], "scale": float, "shift": float},
+}
+"""Of `Field.to_json`."""
 
 
 def _set_in(value: Any) -> dict[str, Any]:

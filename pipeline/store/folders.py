@@ -24,6 +24,8 @@ class Folder:
     """On a disk. Its writers take turns, by file locks."""
 
     location: str
+    offline: bool = False
+    """Whether it reads only the copies that this host kept of what opening a version in a bucket needs."""
     is_remote: ClassVar[bool] = False
 
     def __truediv__(self, name: str) -> Self:
@@ -85,8 +87,6 @@ class Folder:
 class BucketFolder(Folder):
     """Its writers may be anywhere, and rely on conditional writes."""
 
-    offline: bool = False
-    """Whether it reads only the copies that this host kept of what opening a version needs."""
     is_remote: ClassVar[bool] = True
 
     @property

@@ -1,6 +1,7 @@
 """When each version was published and what its checks said then, and `latest`, which follows that list."""
 
 import json
+import time
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -13,10 +14,15 @@ Entries = list[dict[str, Any]]
 
 
 class Start(NamedTuple):
-    """When a build listed its source, and how many publications there had been by then."""
+    """When a build listed its source, and when the build that was then the last to publish had listed its own."""
 
     time: float
-    publications: int
+    previous: float
+
+    @classmethod
+    def now(cls, folder: DatasetFolder) -> "Start":
+        history = read_history(folder)
+        return cls(time.time(), history[-1]["listed"] if history else 0)
 
 
 def _entries(data: bytes | None) -> Entries:
@@ -46,10 +52,12 @@ def publish(folder: DatasetFolder, version: str, checks: Entries, loader: Loader
 
     def extended(before: bytes | None) -> bytes | None:
         nonlocal overtaken
-        history = _entries(before)
+        history, overtaken = _entries(before), False
+        # Clocks are compared only where another has published meanwhile.
+        is_later = bool(history) and start.previous != history[-1]["listed"] > start.time
         if history and history[-1]["version"] == version:
-            return None
-        if overtaken := any(each["listed"] > start.time for each in history[start.publications :]):
+            return None if is_later else as_json([*history[:-1], {**history[-1], "listed": start.time}])
+        if overtaken := is_later:
             return None
         now = datetime.now(UTC).isoformat(timespec="seconds")
         return as_json([*history, {"version": version, "published": now, "listed": start.time, "checks": checks}])

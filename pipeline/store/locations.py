@@ -17,6 +17,10 @@ def bucket_and_key(url: str) -> tuple[str, str]:
     return match[1], match[2] or ""
 
 
+def without_keys(text: str) -> str:
+    return re.sub(r"(?s)(?<=://).*@", "***@", text)
+
+
 def joined(base: str | os.PathLike[str], *names: str) -> str:
     """Without `.` and `..`. As an absolute path does, a URL among the names starts afresh."""
     location = os.fspath(base)

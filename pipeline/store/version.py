@@ -1,6 +1,7 @@
 """The format of `manifest.json`."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,16 +9,34 @@ from pipeline.errors import StoreError
 from pipeline.store.atomic import as_json
 from pipeline.store.chunks import StoredFile
 from pipeline.store.digests import digest
-from pipeline.store.fields import Field, fields_to_json
+from pipeline.store.fields import FIELD_SHAPE, Field, fields_to_json
 from pipeline.store.index import Blocks
+from pipeline.store.shapes import check_shape
 
 FORMAT = 1
+VERSION = re.compile("[0-9a-f]{16}")
 SPLITS = ("train", "val", "test")
+_MOST_SAMPLE_BYTES = 1 << 31  # A Parquet page holds no more.
 _FILES = ("records", "chunks", "ids")
 
 Vocabularies = dict[str, list[Any]]
 Ranges = dict[str, dict[str, float]]
 """By column: `min`, `max`, `mean` and `std`."""
+
+
+_FILE = {"path": str, "size": int, "sha256": str}
+_SHAPE = {
+    "version": VERSION,
+    **dict.fromkeys(("created", "recipe", "code"), str),
+    "options": dict,
+    "metadata": [str],
+    "fields": {str: FIELD_SHAPE},
+    "vocabularies": {str: list},
+    "ranges": {str: dict.fromkeys(("min", "max", "mean", "std"), float)},
+    "splits": {str: {"records": int, "samples": int, "failed": int, "index": _FILE, "blocks": [{str: [int]}]}},
+    **dict.fromkeys(("records", "chunks"), _FILE),
+    "ids": (None, _FILE),
+}
 
 
 @dataclass(frozen=True)
@@ -76,26 +95,28 @@ class Version:
         content = {"format": FORMAT, **vars(self), **parts}
         return as_json({**content, "checksum": digest(content)})
 
-    @staticmethod
-    def is_intact(data: bytes) -> bool:
-        """Of a manifest that can be read."""
-        content = json.loads(data)
-        return bool(content.pop("checksum", None) == digest(content))
-
     @classmethod
     def parse(cls, content: bytes, path: str) -> "Version":
         try:
             data = json.loads(content)
-            if (found := data.pop("format")) != FORMAT:
+            if (found := data["format"]) != FORMAT:
                 raise StoreError(
                     f"{path} has format {found!r}, and this release reads format {FORMAT}. Upgrade shardwright."
                 )
-            del data["checksum"]
+            if data.pop("checksum") != digest(data):
+                raise StoreError(f"{path} does not match its checksum. `pipeline build` writes the current one again.")
+            del data["format"]
+            check_shape(data, _SHAPE)
             parts = {
                 "fields": {name: Field.from_json(field) for name, field in data["fields"].items()},
                 "splits": {name: SplitInfo.from_json(split) for name, split in data["splits"].items()},
-                **{name: StoredFile(**data[name]) for name in _FILES if data[name]},
+                **{name: StoredFile(**data[name]) for name in _FILES if data[name] is not None},
             }
-            return cls(**{**data, **parts})
+            version = cls(**{**data, **parts})
+            if "train" not in data["splits"] or not data["fields"]:
+                raise ValueError("it has no train split, or no fields")
+            if any(field.sample_bytes > _MOST_SAMPLE_BYTES for field in version.fields.values()):
+                raise ValueError("a field has an impossible shape")
+            return version
         except (RecursionError, ValueError, TypeError, KeyError, AttributeError) as error:
             raise StoreError(f"{path} is not a readable manifest ({type(error).__name__}: {error}).") from error

@@ -9,7 +9,7 @@ import pytest
 from tests.support.kinds import KINDS, UNITS, Project
 from tests.support.recipes import write_scripts
 from tests.support.scripts import write_cache
-from tests.support.services import add_node, ray_cluster
+from tests.support.services import KEY, add_node, ray_cluster
 from tests.support.workspace import Workspace, assert_same, wait_until
 
 RAY = {"engine": "ray"}
@@ -126,6 +126,19 @@ def test_dagster_shows_progress_and_cancels_the_tasks(scripted, tmp_path):
         finally:
             (tmp_path / "go").touch()
     assert (run.returncode != 0, scripted.latest, scripted.build().encoded) == (True, None, 1)
+
+
+def test_without_an_address_ray_starts_here_and_a_node_without_keys_is_named(scripted, s3, prefix, monkeypatch):
+    write_scripts(scripted, a={})
+    monkeypatch.delenv("RAY_ADDRESS")
+    scripted.configure(source=s3.upload(scripted.source, prefix))
+    started = (
+        "import ray; ray.init('local', include_dashboard=False); import os, sys; os.environ.update([sys.argv[1:]])"
+    )
+    command = [f"{started}; from pipeline.cli.main import main; main(['build'])", "AWS_ACCESS_KEY_ID", KEY]
+    refused = scripted.python("-c", *command, AWS_ACCESS_KEY_ID="wrong")
+    assert (refused.returncode, "On the Ray node" in refused.stdout, "Traceback" in refused.stdout) == (1, True, False)
+    assert scripted.python("-m", "pipeline", "build").returncode == 0
 
 
 def test_a_cluster_that_is_not_there_is_named_in_one_line(scripted):

@@ -113,6 +113,7 @@ def test_every_command_works_and_none_shows_a_key(s3, prefix, rows, new_host, ag
         ("store", f"s3://{KEY}:{SECRET}@bucket/store", "Keys belong in the usual AWS settings"),
         ("AWS_SECRET_ACCESS_KEY", "wrong", "the secret key is wrong"),
         ("AWS_ACCESS_KEY_ID", "wrong", "doesn't know the access key"),
+        ("AWS_ENDPOINT_URL", f"http://{KEY}:{SECRET}@bad_host_:x", "can't be used"),
         ("AWS_ENDPOINT_URL", "http://127.0.0.1:9", "can't be reached"),
     ],
 )
@@ -135,6 +136,18 @@ def test_a_profile_gives_the_keys_and_the_endpoint(s3, rows, monkeypatch, tmp_pa
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     monkeypatch.setenv("AWS_PROFILE", "ours")
     assert rows.manifest.version == version
+
+
+def test_a_source_larger_than_the_cache_builds(s3, prefix, tmp_path, new_host, monkeypatch):
+    space = Workspace(tmp_path, recipe="tests.support.recipes:Scripted", split={"val": 0})
+    write_scripts(space, **{f"unit{n}": {"records": n + 1, "padding": "x" * 100_000} for n in range(30)})
+    version = space.build().version
+    new_host()
+    monkeypatch.setenv("PIPELINE_CACHE_SIZE", "500kB")
+    assert (
+        space.stored_at(f"{tmp_path}/other").configure(source=s3.upload(space.source, prefix)).build().version
+        == version
+    )
 
 
 def test_a_damaged_shard_is_named_and_mended(s3, prefix, rows, new_host):
@@ -190,8 +203,12 @@ def test_of_two_that_write_one_version_the_first_has_made_it(s3, prefix, rows, m
     assert rows.pipeline("verify", "data").exit_code == 0
 
 
-def test_a_slow_builder_does_not_replace_a_later_sources_version(s3, prefix, rows, monkeypatch, tmp_path):
+@pytest.mark.parametrize("reverts", [False, True])
+def test_a_slow_builder_does_not_replace_a_later_sources_version(s3, prefix, rows, monkeypatch, tmp_path, reverts):
     later = []
+    if reverts:
+        change(s3, prefix, rows, 50)
+        s3.put(f"{prefix}/unit0/rows.csv", rows.write("unit0", 0).read_bytes())
 
     def rival(elsewhere):
         elsewhere.setenv("PIPELINE_CACHE", f"{tmp_path}/rival")
@@ -221,8 +238,10 @@ def test_gc_elsewhere_never_leaves_latest_broken(s3, prefix, rows, aged, monkeyp
     assert rows.pipeline("verify", "data").exit_code == 0
 
 
-def test_gc_spares_what_a_build_elsewhere_has_just_written(s3, prefix, rows, new_host):
+@pytest.mark.parametrize("is_old", [False, True])
+def test_gc_spares_what_a_build_elsewhere_has_written(s3, prefix, rows, new_host, request, is_old):
     rows.attempt("catalog", "shards")
+    request.getfixturevalue("aged") if is_old else s3.put(f"{prefix}/store/data/work/keys.parquet", b"")
     new_host()
     assert (rows.report("gc", "--keep", "0")[0]["bytes"], rows.build().encoded) == (0, 0)
 

@@ -102,6 +102,8 @@ def test_once_cached_it_needs_no_server_and_a_named_version_opens_offline(wide, 
     monkeypatch.setattr(bucket, "_request", down)
     offline = load_bundle(f"{wide.url}@{wide.latest}", batch_size=64, shuffle_buffer=BUFFER).train_loader
     assert (flat(offline), offline.dataset.chain.samples.is_mapped()) == (expected, True)
+    with pytest.raises(PipelineError, match="not in the cache"):
+        open_manifest(f"{wide.url}@{wide.latest}").records()
     with pytest.raises(PipelineError, match="opens as NAME@VERSION"):
         load_bundle(wide.url)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import time
 
 import numpy as np
@@ -20,6 +21,10 @@ class Scripted(Recipe):
         script = json.loads(unit.files["script"].read_bytes())
         if script.get("crashes"):
             os.abort()
+        if place := script.get("hangs"):
+            if place == "in a decoder":  # No signal reaches Python there.
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+            time.sleep(999)
         if "needs" in script:
             os.stat(script["needs"])
         if gate := script.get("waits_for"):

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 import pipeline
 from pipeline.build.engines.protocol import T
-from pipeline.errors import BuildError, ConfigError
+from pipeline.errors import BucketError, BuildError, ConfigError
 from pipeline.recipes.registry import forget
 from pipeline.store.digests import digest, file_digest
 from pipeline.threads import with_cores
@@ -55,8 +55,15 @@ class Cluster:
         task, future = self._remote.remote(*self._common, self._ray.cloudpickle.dumps(job)), Future[T]()
 
         def finish(done: Future[Any]) -> None:
-            error = done.exception()
-            future.set_exception(getattr(error, "cause", error)) if error else future.set_result(done.result())
+            if (error := done.exception()) is None:
+                return future.set_result(done.result())
+            error = getattr(error, "cause", error)
+            if isinstance(error, self._ray.exceptions.RayError | ImportError) and not isinstance(error, self.deaths):
+                cause = next(filter(None, reversed(str(error).splitlines())), type(error).__name__)
+                error = BuildError(
+                    f"Ray can't run a task: {cause}. Each node needs shardwright, and what the recipe imports."
+                )
+            future.set_exception(error)
 
         self._tasks[future] = task
         task.future().add_done_callback(finish)
@@ -79,7 +86,7 @@ def _connect(address: str | None) -> Any:
             if head := re.fullmatch(r"(?:ray://)?\[?([^/]+?)\]?:(\d+)", address or ""):  # Ray would try for minutes.
                 socket.create_connection((head[1], int(head[2])), 10).close()
             own = {} if address else {"include_dashboard": False}
-            ray.init(address, logging_level="error", log_to_driver=False, **own)
+            ray.init(address or "local", logging_level="error", log_to_driver=False, **own)
         except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise BuildError(f"Ray at {address or 'this machine'} can't be reached: {cause}") from None
@@ -102,7 +109,10 @@ def _run(release: str, modules: Modules, shared: list[str], cores: int, job: byt
         raise BuildError(f"The Ray node {socket.gethostname()} doesn't see {folder}. Mount it there, or use S3.")
     if modules:
         _install(modules)
-    return with_cores(cores, pickle.loads(job))
+    try:
+        return with_cores(cores, pickle.loads(job))
+    except (BucketError, ImportError) as error:
+        raise BuildError(f"On the Ray node {socket.gethostname()}: {error}") from None
 
 
 _installed: dict[str, Any] = {}

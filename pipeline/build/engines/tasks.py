@@ -14,6 +14,7 @@ from pipeline.build.progress import Progress
 _MOST_WEIGHT = 128 << 20
 _LEAST_WEIGHT = 2 << 20
 _ITEM_WEIGHT = 16 << 10
+_PARTS = 16  # Of a task that died. With a hang, each round takes long.
 
 
 class Sized(Protocol):
@@ -56,7 +57,7 @@ def run_all(
 def _run(
     engine: Engine, work: Callable[[Sequence[Item]], T], waiting: deque[Sequence[Item]]
 ) -> Iterator[tuple[Sequence[Item], T | None]]:
-    """A task that dies is halved until the cause is found. Where a death takes others along, each runs alone."""
+    """A task that dies is divided until the cause is found. Where a death takes others along, each runs alone."""
     suspects, running = deque[Sequence[Item]](), dict[Future[T], Sequence[Item]]()
     alone: Future[T] | None = None
     try:
@@ -73,8 +74,10 @@ def _run(
                     yield task, future.result()
                 elif engine.dies_together and future is not alone:
                     suspects.append(task)
-                elif middle := len(task) // 2:
-                    (suspects if engine.dies_together else waiting).extend([task[:middle], task[middle:]])
+                elif len(task) > 1:
+                    size = -(-len(task) // _PARTS)
+                    parts = (task[at : at + size] for at in range(0, len(task), size))
+                    (suspects if engine.dies_together else waiting).extend(parts)
                 else:
                     yield task, None
     finally:

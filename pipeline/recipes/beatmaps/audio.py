@@ -14,11 +14,11 @@ import soxr
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from pipeline.recipes import limits
 from pipeline.recipes.beatmaps.options import BeatmapOptions
 from pipeline.recipes.protocol import Excluded, Failed
 
 FLOOR_DB = -80.0
-MAX_HOURS = 3
 
 _SILENCE = 1e-4  # Of full scale: three steps of 16-bit audio, which dither alone can reach.
 _LEAST_POWER = 1e-10
@@ -74,13 +74,15 @@ def _decode(path: str, name: str, rate: int) -> Iterator[Wave | None]:
     try:
         # By path, since libsndfile finds an MP3 behind leading junk only by the name's ending.
         with _Stream(os.fsencode(path)) as file:
+            if file.samplerate < limits.LEAST_SAMPLE_RATE:
+                raise Failed(f"audio can't be used: {name!r} has {file.samplerate} samples a second")
+            _check_length(name, file.frames if file.format in ("WAV", "FLAC") and file.frames < 2**62 else 0, file)
             resampler = soxr.ResampleStream(file.samplerate, rate, 1, quality="HQ")
             convert = resampler.resample_chunk if file.samplerate != rate else lambda wave, last=False: wave
             mix = np.full(file.channels, 1 / file.channels, np.float32)
             read = made = 0
             for block in _blocks(file):
-                if (read := read + len(block)) > MAX_HOURS * 3600 * file.samplerate:
-                    raise Failed(f"audio too long: {name!r} runs for over {MAX_HOURS} hours")
+                _check_length(name, read := read + len(block), file)  # Other formats' headers only estimate it.
                 wave = convert(block @ mix)
                 made += len(wave)
                 yield wave
@@ -95,6 +97,11 @@ def _decode(path: str, name: str, rate: int) -> Iterator[Wave | None]:
         raise Failed(
             f"audio can't be decoded: {name!r} is damaged, or not MP3, Ogg, WAV or FLAC. Download the set again"
         ) from error
+
+
+def _check_length(name: str, frames: int, file: _Stream) -> None:
+    if frames > limits.AUDIO_HOURS * 3600 * file.samplerate:
+        raise Failed(f"audio too long: {name!r} runs for over {limits.AUDIO_HOURS} hours")
 
 
 def _blocks(file: _Stream) -> Iterator[Wave]:

@@ -4,11 +4,13 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.decoding import decode
+from pipeline.recipes import limits
 from pipeline.recipes.protocol import Failed
 
 MANIA = 3
@@ -55,7 +57,8 @@ class Chart:
 
     def __init__(self, data: bytes) -> None:
         text = "\n" + decode(data)
-        marks = list(_SECTION.finditer(text))
+        marks = list(islice(_SECTION.finditer(text), limits.CHART_SECTIONS + 1))
+        limits.at_most(limits.CHART_SECTIONS, len(marks), "too many sections", "or more")
         if not marks:
             found = f"it starts with {text.strip()[:40]!r}" if text.strip() else "the file is empty"
             raise Failed(f"not a chart: {found}. Download it again")
@@ -135,7 +138,10 @@ class Chart:
         raise ValueError(kind)
 
     def _lines(self, section: str) -> Iterator[tuple[int, str]]:
-        for first, body in self._sections.get(section, []):
+        parts = self._sections.get(section, [])
+        size, kind = sum(body.count("\n") for _, body in parts), "notes" if section == "HitObjects" else "lines"
+        limits.at_most(limits.CHART_LINES, size, f"too many {kind}", f"lines in [{section}]")
+        for first, body in parts:
             for number, line in enumerate(body.split("\n"), first):
                 # A title may hold "//", so in the metadata only a whole line is a comment.
                 if "//" in line and (section != "Metadata" or line.lstrip().startswith("//")):

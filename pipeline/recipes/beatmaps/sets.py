@@ -16,12 +16,10 @@ from contextlib import contextmanager
 from os.path import getsize, isfile
 from typing import IO, Protocol
 
+from pipeline.recipes import limits
 from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed, Unit
 from pipeline.recipes.source import Source, is_litter
-
-MAX_CHART_BYTES = 64 << 20
-MAX_AUDIO_BYTES = 2 << 30
 
 _AUDIO = (".mp3", ".ogg", ".wav", ".flac")
 _ARCHIVE = "archive"
@@ -78,7 +76,7 @@ def open_set(unit: Unit) -> Iterator[Contents]:
         yield _Folder(unit.files)
         return
     try:
-        archive = zipfile.ZipFile(unit.files[_ARCHIVE].path)
+        archive = limits.open_archive(unit.files[_ARCHIVE].path)
     except _DAMAGE as error:
         raise Failed(f"damaged archive: {error}. Download it again") from error
     with archive, tempfile.TemporaryDirectory() as scratch:
@@ -105,9 +103,8 @@ def _fold(name: str) -> str:
 
 
 def _check_size(name: str, size: int) -> None:
-    limit = MAX_CHART_BYTES if is_chart(name) else MAX_AUDIO_BYTES
-    if size > limit:
-        raise Failed(f"file too large: {name!r} has {size:,} bytes, and the limit is {limit:,}")
+    limit = limits.CHART_BYTES if is_chart(name) else limits.AUDIO_BYTES
+    limits.at_most(limit, size, "file too large", f"bytes in {name!r}")
 
 
 class _Folder:
@@ -140,7 +137,7 @@ class _Archive:
 
     def read(self, name: str) -> bytes:
         with self._open(name) as member:
-            return member.read(MAX_CHART_BYTES)
+            return member.read()
 
     def sha256(self, name: str) -> str:
         if name not in self._hashes:
@@ -157,7 +154,7 @@ class _Archive:
 
     @contextmanager
     def _open(self, name: str) -> Iterator[IO[bytes]]:
-        _check_size(name, self._members[name].file_size)  # zipfile never reads past the declared size.
+        _check_size(name, self._members[name].file_size)
         try:
             with self._archive.open(self._members[name]) as member:
                 yield member

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed
-from pipeline.recipes.tabular.formats import open_text, read_rows
-from pipeline.recipes.tabular.rows import NoColumn, Wanted
+from pipeline.recipes.tabular.formats import check_document, open_text, read_rows
+from pipeline.recipes.tabular.rows import NoColumn, Wanted, lines_of
 
 ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token")
 
@@ -42,10 +42,11 @@ def read_listing(file: File) -> Iterator[Caption | Broken]:
     """Raises NoColumn for a file that is something else, and Failed for one that is damaged."""
     with open_text(file.path, file.name) as text:
         if file.name.lower().endswith(".json"):
+            check_document(file.path)
             with suppress(ValueError, RecursionError):  # Reading it as rows will say what is wrong.
                 if isinstance(document := json.load(text), dict) and "annotations" in document:
                     return iter(list(_coco(document)))
-        elif _TOKEN_LINE.fullmatch(next((line for line in text if line.strip()), "").strip()):
+        elif _TOKEN_LINE.fullmatch(next((line for line in lines_of(text) if line.strip()), "").strip()):
             return _tokens(file)
     return _rows(file)
 
@@ -67,7 +68,7 @@ def _coco(document: dict[str, Any]) -> Iterator[Caption | Broken]:
 
 def _tokens(file: File) -> Iterator[Caption | Broken]:
     with open_text(file.path, file.name) as text:
-        for number, line in enumerate(filter(None, map(str.strip, text)), 1):
+        for number, line in enumerate(filter(None, map(str.strip, lines_of(text))), 1):
             if match := _TOKEN_LINE.fullmatch(line):
                 yield Caption(match[1] or match[3], match[2] or "")
             else:

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from pipeline.recipes import limits
 from pipeline.recipes.protocol import Failed
-
-MAX_PIXELS = 150_000_000
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
 
@@ -19,7 +18,7 @@ def read_image(path: str) -> Image.Image:
     with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
         try:
             image: Image.Image = Image.open(file, formats=_FORMATS)
-            if image.width * image.height > MAX_PIXELS:
+            if image.width * image.height > limits.PIXELS:
                 raise Image.DecompressionBombError
             ImageOps.exif_transpose(image, in_place=True)
             if image.mode in ("I", "F") or image.mode.startswith("I;16"):  # Pillow would clip these at 255.
@@ -28,7 +27,7 @@ def read_image(path: str) -> Image.Image:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
             return image if image.mode == "RGB" else image.convert("RGB")
         except Image.DecompressionBombError:
-            raise Failed(f"image too large: the limit is {MAX_PIXELS:,} pixels") from None
+            raise Failed(f"image too large: the limit is {limits.PIXELS:,} pixels") from None
         except UnidentifiedImageError:
             raise Failed(f"not an image: expected one of {', '.join(_FORMATS)}") from None
         except (OSError, SyntaxError, ValueError) as error:

@@ -1,6 +1,7 @@
 """The `captions` recipe: a record is an image, and a sample is one of its captions."""
 
 import json
+import os
 import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -9,7 +10,9 @@ import numpy as np
 import pydantic
 
 from pipeline.decoding import decode
+from pipeline.recipes import limits
 from pipeline.recipes.captions.pairing import IMAGES, pair
+from pipeline.recipes.files import File
 from pipeline.recipes.options import Location, Options
 from pipeline.recipes.previews import Cell, Sample, enlarged, in_words
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Record, Unit
@@ -36,6 +39,11 @@ def _is_punctuation(character: str) -> bool:
 
 def words_of(caption: str) -> list[str]:
     return "".join(c for c in unicodedata.normalize("NFC", caption).lower() if not _is_punctuation(c)).split()
+
+
+def _lines(file: File) -> list[str]:
+    limits.at_most(limits.CAPTION_BYTES, os.path.getsize(file.path), "file too large", "bytes of captions")
+    return list(filter(str.strip, decode(file.read_bytes()).split("\n")))
 
 
 class Captions(Recipe[CaptionOptions]):
@@ -72,9 +80,7 @@ class Captions(Recipe[CaptionOptions]):
         for verdict in (Failed, Excluded):
             if verdict.status in unit.data:
                 raise verdict(unit.data[verdict.status])
-        captions = unit.data.get("captions") or list(
-            filter(str.strip, decode(unit.files["captions"].read_bytes()).split("\n"))
-        )
+        captions = unit.data.get("captions") or _lines(unit.files["captions"])
         if not (sentences := list(filter(None, map(words_of, captions)))):
             raise Excluded("no captions: they hold no words")
         file, length = unit.files["image"], self.options.max_length

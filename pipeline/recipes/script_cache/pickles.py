@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from pipeline.recipes.limits import open_archive
 from pipeline.recipes.protocol import Failed
 
 _STORAGES = {
@@ -67,9 +68,9 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read_records(path: str) -> list[Any]:
-    with open(path, "rb") as file:
+    with open(path, "rb"):  # A file that can't be opened is not corrupt.
         try:
-            with zipfile.ZipFile(file) as archive:
+            with open_archive(path) as archive:
                 name = next((each for each in archive.namelist() if each.endswith(("/data.pkl", "records.npy"))), "")
                 if not name:
                     raise Failed("corrupt shard: it holds no records")

@@ -18,17 +18,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from pipeline.recipes import limits
 from pipeline.recipes.protocol import Failed
-from pipeline.recipes.tabular.rows import HEADER_WITHIN, Rows, Wanted, column_names, filled
+from pipeline.recipes.tabular.rows import (
+    HEADER_WITHIN,
+    Rows,
+    Wanted,
+    check_columns,
+    column_names,
+    filled,
+    lines_of,
+    next_line,
+)
 from pipeline.store.tables import numbers
 
-MAX_CELL = 64 << 20
 _BLOCK = 8 << 20
 _SAMPLE = 1 << 15
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARACTERS))
 
 
 @dataclass(frozen=True)
@@ -40,17 +49,18 @@ class _Shape:
 
 
 def read_delimited(text: TextIO, wanted: Wanted) -> Iterator[Rows]:
-    lines = list(islice(text, 2 * HEADER_WITHIN))
+    lines = list(islice(lines_of(text), 2 * HEADER_WITHIN))
     if not "".join(lines).strip():
         raise Failed("empty file: it has no header")
+    check_columns(max(map(lines[0].partition('"')[0].count, _SEPARATORS)))  # Before it is split in every way.
     try:
         shape, line = _find_shape(lines, wanted)
-        block = "".join(lines[line:]) + text.read(_BLOCK) + text.readline()
+        block = "".join(lines[line:]) + text.read(_BLOCK) + next_line(text)
         while True:
-            rows, used = _parse_quickly(block, shape) or _parse(block, text, shape, line)
+            rows, used = _parse_quickly(block, shape) or _parse(block, lines_of(text), shape, line)
             yield rows
             line += used
-            if not (block := text.read(_BLOCK) + text.readline()):
+            if not (block := text.read(_BLOCK) + next_line(text)):
                 return
     except csv.Error as error:
         raise Failed(f"not a table: {error}") from error

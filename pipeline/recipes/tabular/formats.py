@@ -2,10 +2,14 @@
 
 import gzip
 import json
+import os
+import re
+import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import reduce
 from itertools import chain, islice
 from typing import Any, TextIO
 
@@ -14,11 +18,21 @@ import pyarrow.parquet as pq
 
 from pipeline.decoding import as_text
 from pipeline.errors import listing, suggest
+from pipeline.recipes import limits
 from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed
 from pipeline.recipes.source import Source
 from pipeline.recipes.tabular.delimited import read_delimited
-from pipeline.recipes.tabular.rows import BLOCK_ROWS, Rows, Wanted, column_names, filled, from_values
+from pipeline.recipes.tabular.rows import (
+    BLOCK_ROWS,
+    Rows,
+    Wanted,
+    check_columns,
+    column_names,
+    filled,
+    from_values,
+    lines_of,
+)
 
 _TEXTS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 ENDINGS = (*_TEXTS, *(ending + ".gz" for ending in _TEXTS), ".parquet", ".pq", ".xlsx")
@@ -40,7 +54,7 @@ def ending_of(name: str) -> str:
 @contextmanager
 def open_text(path: str, name: str) -> Iterator[TextIO]:
     try:
-        with as_text(gzip.open(path) if name.lower().endswith(".gz") else open(path, "rb")) as text:
+        with as_text(limits.Gzip(path) if name.lower().endswith(".gz") else open(path, "rb")) as text:
             yield text
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise Failed(f"damaged file: {error}") from error
@@ -54,6 +68,7 @@ def read_rows(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
             yield replace(rows, first=first)
             first += rows.size
             names |= dict.fromkeys(rows.columns)
+            check_columns(len(names))
     except (pa.ArrowInvalid, RecursionError) as error:
         raise Failed(f"damaged file: {error}") from error
     if not wanted.is_in(names):
@@ -68,12 +83,15 @@ def _blocks(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
         yield from _sheet(path, wanted)
     else:
         with open_text(path, name) as text:
-            yield from _json(text, wanted) if ending in (".json", ".jsonl", ".ndjson") else read_delimited(text, wanted)
+            yield from (
+                _json(path, text, wanted) if ending in (".json", ".jsonl", ".ndjson") else read_delimited(text, wanted)
+            )
 
 
 def _parquet(path: str) -> Iterator[Rows]:
     with open(path, "rb") as stream, pq.ParquetFile(stream) as file:
         names, footer = column_names(file.schema_arrow.names), file.metadata
+        limits.at_most(limits.ROWS, footer.num_rows, "too many rows", "of them")
         size = sum(footer.row_group(at).total_byte_size for at in range(footer.num_row_groups))
         rows = min(max(_BLOCK_BYTES * footer.num_rows // max(size, 1), 1), BLOCK_ROWS)
         for batch in file.iter_batches(rows) if footer.num_rows else [file.schema_arrow.empty_table()]:
@@ -93,16 +111,31 @@ def _flat(column: pa.Array) -> pa.Array:
         return from_values(column.to_pylist())
 
 
+def _check_workbook(path: str) -> None:
+    """A sheet is held with all its empty cells, so one stray value far below can take any amount of memory."""
+    if zipfile.is_zipfile(path):
+        with limits.open_archive(path, limits.DOCUMENT_BYTES) as archive:
+            for name in (name for name in archive.namelist() if "worksheets/" in name):
+                with archive.open(name) as sheet:
+                    if end := re.search(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', sheet.read(4096)):
+                        cells = reduce(lambda number, letter: 26 * number + letter - 64, end[1], 0) * int(end[2])
+                        where = f"up to {(end[1] + end[2]).decode()}"
+                        limits.at_most(
+                            limits.CELLS, cells, "too many cells", where, "Delete the unused rows and columns"
+                        )
+
+
 def _sheet(path: str, wanted: Wanted) -> Iterator[Rows]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
+        _check_workbook(path)
         with open(path, "rb") as stream:
             book = CalamineWorkbook.from_filelike(stream)
             if wanted.sheet and wanted.sheet not in book.sheet_names:
                 raise Failed(f"no such sheet: {wanted.sheet!r}. {suggest(wanted.sheet, book.sheet_names)}")
             sheets = {n: book.get_sheet_by_name(n).to_python() for n in book.sheet_names if wanted.sheet in (None, n)}
-    except CalamineError as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise Failed(f"damaged file: {error}") from error
     found = {name: at for name, rows in sheets.items() if (at := wanted.header(rows)) is not None}
     if not found:
@@ -119,9 +152,13 @@ def _sheet(path: str, wanted: Wanted) -> Iterator[Rows]:
         yield Rows(len(block), columns)
 
 
-def _json(text: TextIO, wanted: Wanted) -> Iterator[Rows]:
+def check_document(path: str) -> None:
+    limits.at_most(limits.DOCUMENT_BYTES, os.path.getsize(path), "file too large", "bytes", "Save it as JSON Lines")
+
+
+def _json(path: str, text: TextIO, wanted: Wanted) -> Iterator[Rows]:
     """JSON Lines or one document, whichever the ending says it is."""
-    lines = (line for line in text if line.strip())
+    lines = filter(str.strip, text if os.path.getsize(path) <= limits.DOCUMENT_BYTES else lines_of(text))
     head = list(islice(lines, 10))
     if (
         len(head) > 1
@@ -130,6 +167,7 @@ def _json(text: TextIO, wanted: Wanted) -> Iterator[Rows]:
     ):
         items: Iterable[tuple[Any, int]] = ((_value(line), len(line)) for line in chain(head, lines))
     else:
+        check_document(path)
         whole = "".join(head) + text.read()
         objects = _objects(_value(whole), wanted) if head else []
         items = ((each, len(whole) // len(objects)) for each in objects)
@@ -173,4 +211,5 @@ def _of_objects(items: list[Any]) -> Rows:
     objects: list[dict[str, Any]] = [{} if at in broken else item for at, item in enumerate(items)]
     keys = list(dict.fromkeys(chain.from_iterable(objects)))
     names = zip(column_names(keys), keys, strict=True)
+    limits.at_most(limits.CELLS, len(keys) * len(items), "too many cells", f"in {len(keys):,} mostly empty columns")
     return Rows(len(items), {n: from_values([each.get(key) for each in objects]) for n, key in names if n}, broken)

@@ -3,20 +3,21 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TextIO
 
 import pyarrow as pa
 
 from pipeline.errors import suggest
+from pipeline.recipes import limits
 from pipeline.recipes.protocol import Failed
 from pipeline.store.records import find_column, fold
 
 BLOCK_ROWS = 1 << 16
 HEADER_WITHIN = 100
 """Rows."""
-MAX_COLUMNS = 50_000
 
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")  # What pandas calls its index.
 
@@ -77,11 +78,24 @@ def filled(cells: Iterable[Any]) -> int:
     return sum(bool(str(cell).strip()) for cell in cells)
 
 
+def check_columns(number: int) -> None:
+    limits.at_most(limits.COLUMNS, number, "too many columns", "of them")
+
+
+def next_line(text: TextIO) -> str:
+    line = text.readline(limits.ROW_CHARACTERS + 1)
+    limits.at_most(limits.ROW_CHARACTERS, len(line), "row too long", "characters or more")
+    return line
+
+
+def lines_of(text: TextIO) -> Iterator[str]:
+    return iter(partial(next_line, text), "")
+
+
 def column_names(header: Iterable[Any]) -> list[str]:
     """Empty for a column that has none."""
     names = ["" if _UNNAMED.fullmatch(name) else name for name in (" ".join(str(cell).split()) for cell in header)]
-    if len(names) > MAX_COLUMNS:
-        raise Failed(f"too many columns: {len(names):,}, and the limit is {MAX_COLUMNS:,}")
+    check_columns(len(names))
     for name, times in Counter(filter(None, names)).most_common(1):
         if times > 1:
             raise Failed(f"repeated column: {times} columns are named {name!r}. Rename or remove one")

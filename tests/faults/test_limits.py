@@ -1,0 +1,123 @@
+"""Input past a limit is refused by name, in a process that has little memory and time."""
+
+import gzip
+import json
+import struct
+import zipfile
+import zlib
+
+import numpy as np
+import openpyxl
+import pytest
+import soundfile
+
+from tests.support.songs import chart, write_set
+from tests.support.workspace import Workspace
+
+CAPPED = """
+import json, resource, sys
+resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+from pathlib import Path
+from tests.support.workspace import Workspace
+space = Workspace(Path.cwd(), **json.loads(sys.argv[1]))
+space.attempt()
+print(json.dumps(space.outcomes()))
+"""
+
+
+def outcomes(space):
+    result = space.python("-c", CAPPED, json.dumps(space.dataset), ARROW_DEFAULT_MEMORY_POOL="system")
+    assert result.returncode == 0, result.stderr
+    return {name: ": ".join(each.split(": ")[:2]) for name, each in json.loads(result.stdout).items()}
+
+
+def sparse(path, start, size):
+    with path.open("wb") as file:
+        file.write(start)
+        file.truncate(size)
+
+
+def expanding(path, member):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive, archive.open(member, "w") as stream:
+        for _ in range(260):
+            stream.write(bytes(1 << 20))
+
+
+def test_beatmaps(space):
+    charts = {
+        "notes.osu": chart(["64,192,1000,1,0"] * 500_001),
+        "timing.osu": chart(timing=["0,500"] * 500_001),
+        "sections.osu": chart() + "[a]\n" * 5_000_000,
+    }
+    sparse(write_set(space.source / "a", charts=charts) / "size.osu", b"osu", 65 << 20)
+    soundfile.write(write_set(space.source / "long") / "audio.wav", np.zeros(10_801_000, "int16"), 1000)
+    soundfile.write(write_set(space.source / "slow") / "audio.wav", np.zeros(100_000, "int16"), 10)
+    expanding(space.source / "set.osz", "a.osu")
+    assert outcomes(space) == {
+        "a/notes.osu": "failed: too many notes",
+        "a/timing.osu": "failed: too many lines",
+        "a/sections.osu": "failed: too many sections",
+        "a/size.osu": "failed: file too large",
+        **dict.fromkeys(("long/Easy.osu", "long/Hard.osu"), "failed: audio too long"),
+        **dict.fromkeys(("slow/Easy.osu", "slow/Hard.osu"), "failed: audio can't be used"),
+        "set.osz": "failed: expands too far",
+    }
+
+
+def test_tables(table):
+    (table.source / "good.csv").write_text("a,label\n1,0\n")
+    (table.source / "columns.csv").write_text("label" + "," * 30_000_000)
+    (table.source / "keys.jsonl").write_text("\n".join(f'{{"label": 1, "c{n}": 1}}' for n in range(20_000)))
+    sparse(table.source / "row.csv", b"a,label\n1,0\n", 1 << 30)
+    expanding(table.source / "packed.xlsx", "xl/worksheets/sheet1.xml")
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["ZZ1000000"] = "label", 1
+    book.save(table.source / "far.xlsx")
+    (table.source / "packed.json.gz").write_bytes(gzip.compress(b" " * (1 << 20)) * 5000)
+    assert outcomes(table) == {
+        "good.csv:1": "kept: None",
+        "columns.csv": "failed: too many columns",
+        "row.csv": "failed: row too long",
+        **dict.fromkeys(("keys.jsonl", "far.xlsx"), "failed: too many cells"),
+        **dict.fromkeys(("packed.xlsx", "packed.json.gz"), "failed: expands too far"),
+    }
+
+
+def test_captions(tmp_path):
+    def part(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    space = Workspace(tmp_path, recipe="captions")
+    header = part(b"IHDR", struct.pack(">IIBBBBB", 13_000, 13_000, 8, 2, 0, 0, 0))
+    for name in ("pixels", "words"):
+        (space.source / f"{name}.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + part(b"IDAT", b""))
+    (space.source / "pixels.txt").write_text("A picture")
+    sparse(space.source / "words.txt", b"A picture", 17 << 20)
+    assert outcomes(space) == {"pixels.png": "failed: image too large", "words.png": "failed: file too large"}
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        ("a: " + "[" * 100_000, "64 levels"),
+        ("a: &a [*a]", "64 levels"),
+        ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(99)), "64 levels"),
+        ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(30)), "200,000 values"),
+        ("#" * 5_000_000, "too large"),
+    ],
+    ids=["nested", "circular", "aliased", "multiplied", "large"],
+)
+def test_yaml(space, text, limit):
+    space.config.write_text(text)
+    assert limit in space.refused()
+
+
+def test_an_archives_names_lead_nowhere_else(space, tmp_path):
+    whole = write_set(tmp_path / "outside")
+    with zipfile.ZipFile(space.source / "set.osz", "w") as archive:
+        archive.writestr("../../written.osu", chart(AudioFilename="audio.wav"))
+        archive.write(whole / "audio.wav", "../../audio.wav")
+        archive.writestr("reads.osu", chart(AudioFilename=whole / "audio.wav"))
+    assert set(outcomes(space).values()) == {"failed: audio outside the set"}
+    assert not list(tmp_path.parent.glob("written.osu")) + list(tmp_path.rglob("written.osu"))

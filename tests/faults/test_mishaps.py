@@ -1,0 +1,134 @@
+import json
+import shutil
+from random import Random
+
+import pytest
+
+from pipeline import PipelineError, load_bundle
+from pipeline.build import collecting
+from tests.support.damage import flipped
+from tests.support.kinds import KINDS, Project
+from tests.support.recipes import write_scripts
+from tests.support.workspace import Workspace, assert_same, joined, wait_until
+
+
+@pytest.fixture
+def scripted(tmp_path):
+    return Workspace(
+        tmp_path, recipe="tests.support.recipes:Scripted", split={"val": 0}, checks={"failure_count": "off"}
+    )
+
+
+def clean_version(space):
+    clean = Workspace(space.root / "clean", **space.dataset)
+    shutil.copytree(space.source, clean.source, dirs_exist_ok=True)
+    return clean.build().version
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [({"crashes": True}, "crashed"), ({"hangs": "in Python"}, "hung"), ({"hangs": "in a decoder"}, "crashed")],
+)
+def test_a_decoder_that_crashes_or_hangs_costs_its_own_unit(scripted, script, reason):
+    write_scripts(scripted, a={"records": 2}, b=script, c={"records": 3})
+    scripted.configure({"unit_seconds": 1}).build()
+    lost = {name: each.split(": ")[:2] for name, each in scripted.outcomes().items() if each != "kept: None"}
+    assert (lost, len(scripted.read()["b"])) == ({"b": ["failed", reason]}, 5)
+
+
+@pytest.mark.parametrize("vanishes", [False, True])
+@pytest.mark.parametrize("moment", ["before", "during"])
+def test_a_file_that_changes_or_vanishes_mid_build_is_never_cached_as_it_was(scripted, tmp_path, vanishes, moment):
+    def meddle():
+        (scripted.source / "b").unlink() if vanishes else write_scripts(scripted, b={"records": 9})
+
+    write_scripts(scripted, a={"records": 2}, b=(original := {"waits_for": str(tmp_path / "go")}))
+    scripted.attempt("catalog")
+    if moment == "before":
+        meddle()
+        scripted.attempt("shards")
+    else:
+        program = "import sys; from tests.support.workspace import *; STEPS[1].run(Build(load_project(), 'data'))"
+        with scripted.start("-c", program):
+            try:
+                wait_until((tmp_path / "go.waiting").exists)
+                meddle()
+            finally:
+                (tmp_path / "go").touch()
+    (tmp_path / "go").touch()
+    scripted.attempt("cache_index", "splits", "samples")
+    assert scripted.outcomes()["b"].startswith("failed: changed during the build")
+    write_scripts(scripted, b=original)
+    result = scripted.build()
+    assert (result.encoded, result.version, len(scripted.read()["b"])) == (1, clean_version(scripted), 3)
+
+
+HARMS = {
+    "deleted": lambda path: path.unlink(),
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[:-9]),
+    "flipped": lambda path: path.write_bytes(flipped(path.read_bytes(), Random(0))),
+}
+
+
+@pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.parametrize("kind", ["shard", "records", "receipt", "manifest", "index"])
+def test_damage_is_found_and_mended_in_every_version(tmp_path, harm, kind):
+    space, expected = Project(tmp_path, "table"), {}
+    for seed in range(6):
+        space.write(f"unit{seed}", seed)
+    for seed in (1, 2):
+        version = space.configure(split={"val": 0.4, "seed": seed}).build().version
+        expected[version] = joined(load_bundle(space.store).train_loader)
+    patterns = {"shard": "shards/*[!s].parquet", "records": "shards/*.records.parquet", "receipt": "shards/receipts/*"}
+    patterns |= {"manifest": f"versions/{version}/manifest.json", "index": f"versions/{version}/train.parquet"}
+    HARMS[harm](path := next(space.store.glob(patterns[kind])))
+    if kind in ("shard", "index") and harm != "flipped":
+        with pytest.raises(PipelineError, match=path.name):
+            load_bundle(space.store)
+    if kind != "receipt":
+        result = space.pipeline("verify", "data")
+        assert (result.exit_code, path.name in result.output or "has no version" in result.output) == (1, True)
+    assert space.build().version == version
+    for name, batches in expected.items():
+        assert space.pipeline("verify", f"data@{name}").exit_code == 0
+        assert_same(joined(load_bundle(f"{space.store}@{name}").train_loader), batches)
+
+
+def test_two_builds_and_a_gc_at_once(scripted):
+    write_scripts(scripted, **{f"unit{n}": {"records": n + 1} for n in range(5)})
+    runs = [scripted.start("-m", "pipeline", *words) for words in (["build", "--json"], ["gc"], ["build", "--json"])]
+    first, _, second = (run.communicate(timeout=200)[0] for run in runs)
+    assert [run.returncode for run in runs] == [0, 0, 0]
+    reports = [json.loads(output[output.index("[\n") :])[0] for output in (first, second)]
+    assert sorted((each["version"], each["encoded"]) for each in reports) == [
+        (clean_version(scripted), n) for n in (0, 5)
+    ]
+
+
+def test_gc_during_an_epoch(scripted, monkeypatch):
+    write_scripts(scripted, a={"records": 200})
+    old, expected = scripted.build().version, joined(load_bundle(scripted.store).train_loader)
+    first = next(batches := iter(load_bundle(scripted.store).train_loader))
+    write_scripts(scripted, a={"records": 3})
+    scripted.build()
+    monkeypatch.setattr(collecting, "GRACE", -60)
+    assert scripted.report("gc", "--keep", "0")[0]["removed"] == [old]
+    assert len(list(scripted.store.glob("shards/*.parquet"))) == 2
+    assert_same(joined([first, *batches]), expected)
+
+
+@pytest.mark.parametrize("recipe", KINDS)
+def test_a_store_within_its_source_with_loops_and_odd_names(tmp_path, recipe):
+    plain, odd = (Project(tmp_path / name, recipe) for name in ("plain", "[4K] mý 曲 (1) 100% #?"))
+    for space in (plain, odd):
+        for seed in range(6):
+            space.write(f"unit [{seed}] é", seed)
+    (odd.source / "loop").symlink_to(odd.source)
+    (odd.source / "unit [0] é/up").symlink_to("..")
+    (odd.source / "itself").symlink_to("itself")
+    odd.store = odd.source / "[my] store/data"
+    odd.configure({"store": "source/[my] store"})
+    assert odd.pipeline("build").exit_code == 0
+    again = odd.build()
+    assert (again.encoded, again.version) == (0, plain.build().version)
+    assert_same(odd.everything(), plain.everything())
