@@ -34,8 +34,12 @@ def _write(folder: Path) -> None:
             print(json.dumps({"file_name": f"{number}.jpg", "captions": captions}), file=listing)
 
 
+def pictures() -> tuple[Path, Path]:
+    return project("coco", recipe="captions", source=made_once(HOME / "coco", _write))
+
+
 def images() -> tuple[Path, Path]:
-    config, store = project("coco", recipe="captions", source=made_once(HOME / "coco", _write))
+    config, store = pictures()
     build(config)
     return HOME / "coco", store
 

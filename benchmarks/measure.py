@@ -1,5 +1,6 @@
 """Timing, and the table of results."""
 
+import ctypes
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ import numpy as np
 import psutil
 
 HOME = Path(os.environ.get("BENCH_DIR", ".bench")).absolute()
+ROWS = HOME / "rows.jsonl"
 ROUNDS = 3
 
 
@@ -36,7 +38,7 @@ def command(*words: object, **environment: object) -> Run:
         while watcher.is_alive():
             with suppress(psutil.Error):
                 peak = max(peak, sum(map(private_memory, [child, *child.children(recursive=True)])))
-            watcher.join(0.1)
+            watcher.join(0.05)
         if child.returncode:
             output.seek(0)
             raise SystemExit(output.read())
@@ -95,21 +97,50 @@ def disk(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
+def in_markdown(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def in_brief(number: float) -> str:
+    scale, unit = next((each for each in ((1e6, "M"), (1e3, "k")) if number >= each[0]), (1, ""))
+    return f"{number / scale:.{1 if 1 < scale > number / 20 else 0}f}{unit}"
+
+
+def record(table: str, cells: list[str], bar: tuple[str, float, float] | None = None) -> None:
+    print(in_markdown(cells), flush=True)
+    with ROWS.open("a") as file:
+        print(json.dumps({"table": table, "cells": cells, "bar": bar}), file=file)
+
+
 def report(work: str, ours: str, peer: str, ratio: float, goal: float | None = None, at_most: bool = False) -> None:
     met = goal is None or (ratio <= goal if at_most else ratio >= goal)
     target = "" if goal is None else f"{'at most ' * at_most}{goal:g}x{'' if met else ', **missed**'}"
-    print(f"| {work} | {ours} | {peer} | {ratio:.2f}x | {target} |", flush=True)
+    is_race = goal and goal >= 1 and not at_most and "MB" not in ours
+    bar = (f"{work}: {peer.rpartition(':')[0].replace('`', '')}", ratio, goal or 0)
+    record("ratios", [work, ours, peer, f"{ratio:.2f}x", target], bar if is_race else None)
 
 
-def report_rates(work: str, peer: str, rates: Mapping[str, float], goal: float | None, unit: str = "samples") -> None:
-    ours, theirs = (
-        f"{r / 1e6:.1f}M" if r > 2e6 else f"{r / 1e3:,.{1 if r < 2e4 else 0}f}k" for r in (rates["ours"], rates["peer"])
-    )
-    report(work, f"{ours} {unit}/s", f"{peer}: {theirs}", rates["ours"] / rates["peer"], goal)
+def report_rates(work: str, peer: str, rates: Mapping[str, float], goal: float | None) -> None:
+    ours, theirs = rates["ours"], rates["peer"]
+    report(work, f"{in_brief(ours)} samples/s", f"{peer}: {in_brief(theirs)}", ours / theirs, goal)
 
 
-def race(work: str, ours: Iterable[Any], peer: str, theirs: Callable[[], Iterable[Any]], goal: float | None) -> None:
-    rates = side_by_side({"ours": lambda: rate(ours), "peer": lambda: rate(theirs(), 3)})
+def keep_memory() -> None:
+    """glibc may hand each large batch back to the system, which slows a peer up to fivefold, and us not at all."""
+    for setting, value in ((-1, 1 << 30), (-4, 0)):  # M_TRIM_THRESHOLD and M_MMAP_MAX.
+        ctypes.CDLL(None).mallopt(setting, value)
+
+
+def race(
+    work: str,
+    ours: Iterable[Any],
+    peer: str,
+    theirs: Callable[[], Iterable[Any]],
+    goal: float | None,
+    seconds: float = 2,
+) -> None:
+    keep_memory()
+    rates = side_by_side({"ours": lambda: rate(ours, seconds), "peer": lambda: rate(theirs(), seconds)})
     report_rates(work, peer, rates, goal)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import torch
 
-from benchmarks.measure import HOME, build, command, made_once, private_memory, project, report
+from benchmarks.measure import HOME, build, command, consume, made_once, private_memory, project, report
 from pipeline import load_bundle
 
 SHARDS, RECORDS, PAIRS = 10, 12, 500  # 1.3 GB
@@ -75,14 +75,18 @@ def _measure(which: str, place: Path) -> list[float]:
     )
     next(iter(loader))
     ready, peak = time.perf_counter(), 0
-    for step, _ in enumerate(loader):
+    for step, batch in enumerate(loader):
+        consume(batch)
         peak = max(peak, private_memory(psutil.Process())) if step % 500 == 0 else peak
     return [ready - start, time.perf_counter() - ready, peak - memory]
 
 
+def cache() -> tuple[Path, Path]:
+    return project("script", recipe="script_cache", source=made_once(HOME / "script", _write) / "train.yaml")
+
+
 def imported() -> None:
-    root = made_once(HOME / "script", _write)
-    config, store = project("script", recipe="script_cache", source=root / "train.yaml")
+    (config, store), root = cache(), HOME / "script"
     build(config)
     figures = []
     for which, place in (("ours", store), ("peer", root)):

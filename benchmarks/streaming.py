@@ -18,7 +18,7 @@ import torch
 from PIL import Image
 
 from benchmarks.captions import images
-from benchmarks.measure import HOME, build, made_once, report, report_rates
+from benchmarks.measure import HOME, build, consume, made_once, report, report_rates
 from benchmarks.tables import table
 from pipeline import load_bundle, open_manifest
 from tests.support.services import s3_server
@@ -68,7 +68,7 @@ def _cold(cache: Path, batches: Callable[[], Iterable[Any]]) -> tuple[float, int
                 peak[0] = max(peak[0], sum(path.stat().st_size for path in cache.rglob("*")))
 
     threading.Thread(target=watch, daemon=True).start()
-    start, count = time.perf_counter(), sum(len(next(iter(x.values()))) for x in batches())
+    start, count = time.perf_counter(), sum(consume((x, None)) for x in batches())
     done.set()
     return count / (time.perf_counter() - start), count, peak[0]
 
@@ -81,11 +81,11 @@ def _theirs(url: str, cache: Path, cap: int, batch: int, workers: int, transform
     settings = {"transform": transform} if transform else {}
     dataset = litdata.StreamingDataset(url, cache_dir=str(cache), shuffle=True, max_cache_size=cap, **settings)
     for x in litdata.StreamingDataLoader(dataset, batch_size=batch, num_workers=workers):
-        yield {"image": x["image"].to(torch.float32).div_(127.5).sub_(1)} if transform else x
+        yield x | {"image": x["image"].to(torch.float32).div_(127.5).sub_(1)} if transform else x
 
 
 def _ours(url: str, batch: int, buffer: int) -> Iterator[Any]:
-    return (x for x, _ in load_bundle(url, batch_size=batch, shuffle_buffer=buffer).train_loader)
+    return (x | y for x, y in load_bundle(url, batch_size=batch, shuffle_buffer=buffer).train_loader)
 
 
 def cold_epoch() -> None:

@@ -22,11 +22,15 @@ def _write(path: Path) -> None:
             print(json.dumps({"text": random.integers(97, 123, size, np.uint8).tobytes().decode()}), file=file)
 
 
+def documents() -> tuple[Path, Path]:
+    options = {"tokenizer": "bytes", "seq_len": LENGTH}
+    return project("text", recipe="text", source=made_once(HOME / "text.jsonl", _write), options=options)
+
+
 def epoch() -> None:
     import datasets
 
-    options = {"tokenizer": "bytes", "seq_len": LENGTH}
-    config, store = project("text", recipe="text", source=made_once(HOME / "text.jsonl", _write), options=options)
+    config, store = documents()
     build(config)
     bundle = load_bundle(store, batch_size=BATCH)
     ((x, y),) = bundle.manifest.split("train").batch(bundle.train_sample_count).loader()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import partial
 from itertools import islice, repeat
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
@@ -15,6 +15,17 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _MOST_THREADS = 4  # More than these only queue for memory.
+
+
+class once(Generic[T]):
+    """`functools.cached_property`, which before Python 3.12 makes all instances wait for one lock."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: object, owner: object = None) -> T:
+        vars(instance)[self._compute.__name__] = value = self._compute(instance)
+        return value
 
 
 def thread_count() -> int:

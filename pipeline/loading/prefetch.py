@@ -15,7 +15,7 @@ from pipeline.threads import in_order, thread_count
 
 _BLOCK_SAMPLES = 32768  # Enough that the fixed cost of each numpy call no longer counts.
 _BLOCK_BYTES = 9 << 20
-_LOAD_BYTES = 12 << 20  # Enough that handing work to a thread no longer counts.
+_LOAD_BYTES = 6 << 20  # Enough that handing work to a thread no longer counts, and still in cache when it is used.
 
 
 def read_ahead(

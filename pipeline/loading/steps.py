@@ -19,6 +19,7 @@ Kernel = Callable[[Values, Integers, Values], None]
 """From stored values, and the chunk of each sample, fills its last argument. A sample is one flat row."""
 
 _TABLE = 1 << 16
+_ONE = np.float32(1).view(np.uint32)
 _TILE = 2048  # Values. numpy pays for each row that it broadcasts over, so short rows are taken several at a time.
 
 
@@ -145,6 +146,8 @@ class _Scaling:
             _by_column(np.divide, out, self._size, out)
         if self._method == "raw" or not out.size:
             return
+        if self._method == "minmax" and out.dtype == np.float32 and out.view(np.uint32).max() <= _ONE:
+            return  # As integers, negative numbers and NaN are above 1 too, so one pass rules out all three.
         if np.isnan(least := out.min()):
             np.copyto(out, self._mean[: out.shape[-1]], where=np.isnan(out))
         if self._method == "minmax" and not (least >= 0 and out.max() <= 1):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from pipeline.recipes.table.dates import parse_dates
 from pipeline.recipes.table.numbers import Floats, floats, needs_point, parse_numbers, plain_numbers
 from pipeline.store.tables import as_arrow, distinct, numbers
+from pipeline.threads import once
 
 READINGS = {"number": (".", ","), "date": ("dmy", "mdy"), "boolean": ("boolean",)}
 """The ways in which each kind of column may be written."""
@@ -28,7 +28,7 @@ class Cells:
         self._column, self._missing = column, missing
         self.is_text = column.type == pa.string()
 
-    @cached_property
+    @once
     def text(self) -> pa.Array:
         """Trimmed, and null where missing."""
         if pa.types.is_floating(self._column.type):
@@ -42,7 +42,7 @@ class Cells:
         absent = pc.is_in(text, pa.array(["", *self._missing]))
         return pc.if_else(absent, None, text) if absent.true_count else text
 
-    @cached_property
+    @once
     def plain(self) -> Floats | None:
         """The values, where every cell is missing or a plain number with a decimal point."""
         values = plain_numbers(self._column) if self.is_text else floats(self._column)
@@ -60,13 +60,13 @@ class Cells:
                 values = np.where(values == float(written), np.nan, values)
         return values
 
-    @cached_property
+    @once
     def distinct(self) -> tuple[pa.Array, NDArray[np.int32]]:
         """Patterns are slow, so they see each value once."""
         values, codes = distinct(self._column if self.is_text else self.text)
         return self._without_gaps(self._without_missing(values)), codes
 
-    @cached_property
+    @once
     def filled(self) -> NDArray[np.bool_]:
         """Which cells should parse, if the column is not text."""
         if self.plain is not None:
@@ -91,7 +91,7 @@ class Cells:
             result[likely] = (parse_numbers if way in READINGS["number"] else parse_dates)(values.filter(likely), way)
         return self._without_sentinels(result)[codes]
 
-    @cached_property
+    @once
     def has_point(self) -> bool:
         data = self._column.buffers()[2]
         return data is not None and b"." in data.to_pybytes()

@@ -56,7 +56,7 @@ def _probe_block(options: TableOptions, rows: Rows) -> Tally:
 def _probe_column(cells: Cells, is_label: bool) -> Tally:
     """`ways` has the values under each reading, and their count under any of a kind. `shows` names the readings
     that alone parse some cell. `unclear` has, by kind, a cell that its two readings take differently."""
-    tally: Tally = {"filled": int(cells.filled.sum()), "ways": {}, "shows": {}, "unclear": {}}
+    tally: Tally = {"filled": int(np.count_nonzero(cells.filled)), "ways": {}, "shows": {}, "unclear": {}}
     plain = cells.plain
     if plain is not None and cells.shows_point():
         tally["ways"] = {".": _values(plain, is_label), "number": {"parsed": tally["filled"]}}

@@ -120,8 +120,10 @@ def _is_strict(lines: list[str], dialect: dict[str, Any], forgiven: str | None =
 def _is_spaced(block: str, dialect: dict[str, Any]) -> bool:
     """Whether spaces come before some opening quote. Arrow would take that quote for text."""
     quote, separator = dialect["quotechar"], re.escape(dialect["delimiter"])
-    return f" {quote}" in block and bool(
-        re.search(f"(?m)(?:^|{separator}) +{quote}(?:(?!{quote})|{quote}(?= *(?:{separator}|$)))", block)
+    return (
+        quote in block
+        and f" {quote}" in block
+        and bool(re.search(f"(?m)(?:^|{separator}) +{quote}(?:(?!{quote})|{quote}(?= *(?:{separator}|$)))", block))
     )
 
 
@@ -130,7 +132,7 @@ def _parse_quickly(block: str, shape: _Shape) -> tuple[Rows, int] | None:
     if _is_spaced(block, shape.dialect):
         return None
     # A quote that is still open swallows the last, extra row, and so shows in the count.
-    data = (block + "\n" * (not block.endswith("\n")) + separator * (shape.width - 1) + "\n").encode()
+    data = block.encode() + ("\n" * (not block.endswith("\n")) + separator * (shape.width - 1) + "\n").encode()
     names = list(map(str, range(shape.width)))
     with suppress(pa.ArrowInvalid):
         table = pa.csv.read_csv(
