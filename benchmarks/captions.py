@@ -54,10 +54,19 @@ def epoch() -> None:
     mapped = TensorDict({"image": torch.cat(pixels)}, [sum(map(len, pixels))]).memmap(
         str(HOME / "pixels"), existsok=True
     )
+    _check_same_values(bundle, torch.cat(tokens), next(_scaled(mapped, torch.cat(tokens))), 1e-6)
     race(work, bundle.train_loader, "TensorDict, scaled per batch", partial(_scaled, mapped, torch.cat(tokens)), 1)
     ledger = bundle.manifest.records().to_pylist()
     paths = [str(folder / row["sample_id"]) for row in ledger if row["split"] == "train" for _ in range(CAPTIONS)]
-    race(work, bundle.train_loader, "tf.data, decoding JPEGs", _tf_data(paths, torch.cat(tokens)), 5)
+    batches = _tf_data(paths, torch.cat(tokens))
+    _check_same_values(bundle, torch.cat(tokens), next(iter(batches())), 0.1)  # It resizes without smoothing.
+    race(work, bundle.train_loader, "tf.data, decoding JPEGs", batches, 5)
+
+
+def _check_same_values(bundle: Any, tokens: torch.Tensor, batch: Any, tolerance: float) -> None:
+    image, words = batch[0]["image"][0].numpy(), batch[1]["token_ids"][0].numpy()
+    ours = bundle.train_loader.dataset[int((tokens.numpy() == words).all(axis=1).argmax())][0]["image"].numpy()
+    assert np.abs(ours - (image if image.shape == ours.shape else image.transpose(2, 0, 1))).mean() < tolerance
 
 
 def _scaled(mapped: TensorDict, tokens: torch.Tensor) -> Iterator[Any]:

@@ -1,6 +1,5 @@
 """Every recipe through every interface, small and large, and in shapes that nothing was tuned for."""
 
-import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -75,8 +74,6 @@ def _warm(loader: Any) -> float:
 
 def matrix() -> None:
     for name, (config, store) in _projects():
-        if os.environ.get("BENCH_DATA", "") not in name:
-            continue
         run, built = partial(command, PIPELINE_CONFIG=config), cold_build(config)
         train, flat = (manifest := open_manifest(store)).split("train"), HOME / "flat"
         size = sum(field.sample_bytes for field in manifest.fields.values())

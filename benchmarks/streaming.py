@@ -55,8 +55,8 @@ def _decoded(item: dict[str, Any]) -> dict[str, Any]:
     return {**item, "image": np.array(Image.open(io.BytesIO(item["image"])))}
 
 
-def _cold(cache: Path, batches: Callable[[], Iterable[Any]]) -> tuple[float, int, int]:
-    """Samples a second over a whole epoch from opening on, the samples, and the most that the cache held."""
+def _cold(cache: Path, batches: Callable[[], Iterable[Any]]) -> tuple[float, tuple[int, int], int]:
+    """Samples a second over a whole epoch from opening on, the samples and their targets' sum, and the fullest cache."""
     gc.collect()
     shutil.rmtree(cache, ignore_errors=True)
     os.sync()
@@ -68,9 +68,12 @@ def _cold(cache: Path, batches: Callable[[], Iterable[Any]]) -> tuple[float, int
                 peak[0] = max(peak[0], sum(path.stat().st_size for path in cache.rglob("*")))
 
     threading.Thread(target=watch, daemon=True).start()
-    start, count = time.perf_counter(), sum(consume((x, None)) for x in batches())
+    start, count, total = time.perf_counter(), 0, 0
+    for x in batches():
+        count += consume((x, None))
+        total += int(x["labels" if "labels" in x else "token_ids"].numpy().sum())
     done.set()
-    return count / (time.perf_counter() - start), count, peak[0]
+    return count / (time.perf_counter() - start), (count, total), peak[0]
 
 
 def _theirs(url: str, cache: Path, cap: int, batch: int, workers: int, transform: Any) -> Iterator[Any]:

@@ -11,9 +11,11 @@ import pyarrow as pa
 import pyarrow.csv
 import torch
 from tensordict import TensorDict
+from torch.utils.data import DataLoader
 
+from benchmarks import measure
 from benchmarks.measure import HOME, build, command, made_once, project, race, report, side_by_side
-from benchmarks.peers import as_tensordict, indexed_by_batch
+from benchmarks.peers import PerSample, as_tensordict, indexed_by_batch
 from pipeline import load_bundle
 
 BATCH = 256
@@ -44,6 +46,7 @@ def epoch() -> None:
     race(work, ours, "TensorDict memmap", partial(indexed_by_batch, mapped, BATCH), 2)
     arrays = {name: values.numpy().copy() for name, values in mapped.items()}
     race(work, ours, "gathering ready values in RAM", partial(_gathers, arrays), None)
+    race(work, ours, "per-sample `Dataset`", partial(DataLoader, PerSample(store), BATCH, True), None)
     flat = {
         name: pa.FixedSizeListArray.from_arrays(v.ravel(), v.shape[1]) if v.ndim > 1 else v
         for name, v in arrays.items()
@@ -108,16 +111,15 @@ def _litdata(flat: pa.Table, mapped: TensorDict, folder: Path) -> Any:
 
 
 def cold_build() -> None:
-    (config, store), peaks = table(5_000_000, 12, 3), []
+    (config, _), peaks = table(5_000_000, 12, 3), []
 
     def ours() -> float:
-        shutil.rmtree(store, ignore_errors=True)
-        seconds, memory = build(config)
+        seconds, memory = measure.cold_build(config)
         peaks.append(memory)
         return seconds
 
     script = partial(command, "benchmarks.pandas_script", config.with_suffix(".csv"), HOME / "pandas")
-    times = side_by_side({"ours": ours, "peer": lambda: script().seconds})
+    times = side_by_side({"ours": ours, "peer": lambda: script().seconds}, 2)
     report(
         "cold build, 5M x 16 CSV",
         f"{times['ours']:.1f} s",

@@ -3,10 +3,11 @@
 import faulthandler
 import os
 import signal
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import IO
 
 from pipeline.errors import BuildError
 
@@ -21,17 +22,30 @@ def _ring(number: int, frame: object) -> None:
     raise _Late
 
 
-@cache
-def _nowhere() -> IO[str]:
-    return open(os.devnull, "w")
+class _Watchdog:
+    """Ends the worker, even where a decoder holds the GIL. Setting its timer for each unit would cost too much."""
+
+    def __init__(self) -> None:
+        self.seconds, self.end = 600.0, 0.0
+        signal.signal(signal.SIGALRM, _ring)
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        with open(os.devnull, "w") as nowhere:
+            while True:
+                left = end - time.monotonic() if (end := self.end) else self.seconds
+                faulthandler.dump_traceback_later(max(left, 0) + 1, exit=True, file=nowhere)
+                time.sleep(0.25 if left > 0 else 2)
+
+
+_watchdog = cache(_Watchdog)
 
 
 @contextmanager
 def time_limit(seconds: float, size: int) -> Iterator[None]:
     """In a worker's main thread. Code that never returns to Python is given as long again, and ends the worker."""
-    seconds *= 1 + size / _BYTES_PER_TURN
-    before = signal.signal(signal.SIGALRM, _ring)
-    faulthandler.dump_traceback_later(2 * seconds, exit=True, file=_nowhere())
+    seconds, watchdog = seconds * (1 + size / _BYTES_PER_TURN), _watchdog()
+    watchdog.seconds, watchdog.end = max(watchdog.seconds, 2 * seconds), time.monotonic() + 2 * seconds
     try:
         try:
             signal.setitimer(signal.ITIMER_REAL, seconds)
@@ -39,9 +53,7 @@ def time_limit(seconds: float, size: int) -> Iterator[None]:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
     except _Late:
-        raise BuildError(
-            f"hung: it gave nothing for {seconds:,.0f} s. If it is only slow, raise `unit_seconds`"
-        ) from None
+        reason = f"hung: it gave nothing for {seconds:,.0f} s. If it is only slow, raise `unit_seconds`"
+        raise BuildError(reason) from None
     finally:
-        faulthandler.cancel_dump_traceback_later()
-        signal.signal(signal.SIGALRM, before)
+        watchdog.end = 0

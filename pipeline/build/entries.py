@@ -62,7 +62,7 @@ class Entry:
     def of(cls, row: dict[str, Any]) -> "Entry":
         """From a row of the catalog."""
         files = {f["role"]: _file(f) for f in row["files"]}
-        seen = {_file(f): Fingerprint(f["size"], f["stamp"], f["sha256"]) for f in row["files"]}
+        seen = {files[f["role"]]: Fingerprint(f["size"], f["stamp"], f["sha256"]) for f in row["files"]}
         data, probe = (json.loads(row.get(name) or "null") for name in ("data", "probe"))
         return cls(row["key"], Unit(row["unit"], files, data, row["prefix"], row["ids"], row["bulk"], probe), seen)
 

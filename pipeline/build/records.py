@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ class Converter:
     def _of_rows(self, records: Sequence[Record]) -> dict[str, pa.Array]:
         for record in records:
             self._check(record)
-        columns = {c.name: pa.array([getattr(record, c.name) for record in records], c.type) for c in COLUMNS}
+        columns = {name: _column(tuple(getattr(record, name) for record in records), name) for name in COLUMNS.names}
         columns["samples"] = pa.array([r.samples if r.status == "kept" else 0 for r in records], pa.int32())
         for kind in self._recipe.keys:
             values = (record.keys.get(kind) for record in records)
@@ -89,6 +90,16 @@ class Converter:
             keys = records.keys[kind]
             columns[KEY + kind] = keys if keys.type == pa.uint64() else hash_keys(kind, keys)
         return columns | {METADATA + c.name: records.metadata[c.name].cast(c.type) for c in self._metadata}
+
+
+def _column(values: tuple[Any, ...], name: str) -> pa.Array:
+    """Units of one record mostly repeat each other's values, and each new array costs more than a small unit does."""
+    return (_remembered if len(values) == 1 else _remembered.__wrapped__)(values, name)
+
+
+@lru_cache(maxsize=1024)
+def _remembered(values: tuple[Any, ...], name: str) -> pa.Array:
+    return pa.array(values, COLUMNS.field(name).type)
 
 
 def _code_text(fields: Fields, given: Any) -> tuple[Arrays, dict[str, pa.Array]]:

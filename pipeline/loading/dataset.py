@@ -31,23 +31,30 @@ class SplitDataset(Dataset[Any]):
         return len(self.chain.samples)
 
     def __getitem__(self, index: int) -> Any:
-        number, size = operator.index(index), len(self)
-        if not -size <= number < size:
-            raise IndexError(f"Sample {number} is out of range: {self.chain.samples.name} has {size:,} samples.")
-        batch = self.chain.samples.block(np.array([number % size])).read()
-        pair = tuple({name: torch.from_numpy(batch[name][0, ...]) for name in names} for names in self._sides)
-        return self.maps.sample(pair, 0, number % size)
+        return self._some([index])[0]
+
+    def _some(self, indices: Any) -> list[Any]:
+        samples, size, numbers = self.chain.samples, len(self), list(map(operator.index, indices))
+        for number in (number for number in numbers if not -size <= number < size):
+            raise IndexError(f"Sample {number} is out of range: {samples.name} has {size:,} samples.")
+        block, found = samples.block(np.array(numbers, np.int64) % max(size, 1)), []
+        whole = None if samples.packing else block.read()  # A sequence by itself has no padding.
+        for at, number in enumerate(numbers):
+            batch, row = (whole, at) if whole else (block.read(at, at + 1), 0)
+            pair = tuple({name: torch.from_numpy(batch[name][row, ...]) for name in names} for names in self._sides)
+            found.append(self.maps.sample(pair, 0, number % size))
+        return found
 
     def __getitems__(self, indices: Any) -> Any:
         """A finished batch for a ticket. Any other `DataLoader` asks with a list, and gets samples."""
         if not isinstance(indices, Ticket):
-            return [self[index] for index in indices]
+            return self._some(indices)
         return self.read(indices)()
 
     def read(self, ticket: Ticket) -> Callable[[], Any]:
         """Reads a batch now, and returns what applies the maps to it."""
         epoch, positions = ticket
-        if empty := not len(positions) and self.chain.has_maps:
+        if empty := not len(positions) and self.chain.has_maps:  # Maps get a sample, whose result is then emptied.
             positions = np.zeros(1, np.int64)
         batch = self.pair(self.chain.samples.block(self.chain.numbers(epoch, positions)).read())
         return partial(self.maps.batch, batch, epoch, positions, empty) if self.chain.has_maps else lambda: batch

@@ -55,6 +55,9 @@ def read_ahead(
                 disk.submit(lambda ahead=ahead: samples.expect(ahead()))  # type: ignore[misc]
             yield start
 
+    if total - first <= min(block_size, load_size):  # Starting threads would take longer.
+        yield from load(block(first), 0)
+        return
     threads = thread_count()
     pool, disk = (ThreadPoolExecutor(count, thread_name_prefix="shardwright") for count in (threads, 1))
     try:

@@ -12,7 +12,7 @@ from pipeline.loading.buffers import Buffers
 from pipeline.loading.memory import Integers, Runs, StoredArray
 from pipeline.loading.sequences import Batch
 from pipeline.loading.steps import Fitted, kernel
-from pipeline.store.fields import Field, Fields
+from pipeline.store.fields import Affine, Field, Fields, Scale
 
 _LARGE = 2048  # Bytes per sample, from which a field is read a few batches at a time and not for a whole block.
 _PIECE = 6 << 20  # Bytes delivered per step, so that the stored values are still in cache when it reads them.
@@ -24,6 +24,8 @@ class FieldReader:
         self.field = field
         self.sample_bytes = field.sample_bytes
         self._kernel = kernel(field, fitted)
+        passes_again = isinstance(step := field.step, Scale) or (isinstance(step, Affine) and step.shift)
+        self._piece = _SMALL_PIECE if self.sample_bytes < _LARGE or passes_again else _PIECE
         self._buffers = Buffers()
 
     def read(self, runs: Runs, chunk: Integers, start: int, stop: int) -> NDArray[Any]:
@@ -32,7 +34,7 @@ class FieldReader:
             out = runs.read(start, stop)
         else:
             out = self._buffers.empty((count, prod(field.shape)), field.dtype)
-            piece = max(1, (_SMALL_PIECE if self.sample_bytes < _LARGE else _PIECE) // max(self.sample_bytes, 1))
+            piece = max(1, self._piece // max(self.sample_bytes, 1))
             for at in range(start, stop, piece):
                 end = min(at + piece, stop)
                 self._kernel(runs.read(at, end), chunk[at:end], out[at - start : end - start])

@@ -1,16 +1,22 @@
 """What differs between two versions."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import pandas as pd
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from pipeline.build.context import Build
 from pipeline.build.records import key_columns
 from pipeline.errors import ConfigError
+from pipeline.recipes.verdicts import STATUSES
+from pipeline.store.hashing import Hashes, hash_keys, mix
 from pipeline.store.history import read_history
 from pipeline.store.records import METADATA, record_reader
-from pipeline.store.tables import or_else, plain
-from pipeline.store.version import Version
+from pipeline.store.runs import Whole
+from pipeline.store.tables import codes_in, distinct, numbers, or_else
+from pipeline.store.version import SPLITS, Version
 
 
 def last_two(build: Build) -> tuple[str, str]:
@@ -21,44 +27,82 @@ def last_two(build: Build) -> tuple[str, str]:
     raise ConfigError(f"{build.name} has no earlier published version to compare {latest} with.")
 
 
-def _records(build: Build, version: Version, shared: list[str]) -> pd.DataFrame:
-    """`identity` tells a record across versions, and `content` whether it is the same."""
+class _Records(NamedTuple):
+    ids: pa.ChunkedArray
+    split: NDArray[np.int8]
+    status: NDArray[np.int8]
+    identity: Hashes | None
+    """What tells a record across versions, where its id does not."""
+    content: Hashes
+
+
+def _hashed(name: str, column: pa.ChunkedArray) -> Hashes:
+    if pa.types.is_floating(column.type):
+        return mix(numbers(column.fill_null(np.nan)).view(np.uint64), name)
+    return or_else(column if column.type == pa.uint64() else hash_keys(name, column), 0)
+
+
+def _records(build: Build, version: Version, shared: list[str]) -> _Records:
     recipe, folder = build.recipe_of(version), build.folder
-    ledger, chunks = folder.table(version.records), folder.table(version.chunks)
-    frame = plain(ledger.select(["sample_id", "split", "status"])).to_pandas().fillna("")
-    frame["identity"] = frame["sample_id"]
+    ledger = folder.table(version.records, ("sample_id", "split", "status", "chunk", "position"))
+    chunks, chunk, identity = folder.table(version.chunks), or_else(ledger["chunk"], -1), None
     if recipe.keeps_order:  # A unit is a whole file, so only a row's own values can show that it has changed.
-        columns = [*key_columns(recipe), *(METADATA + name for name in shared)]
-        own = record_reader(folder, chunks, or_else(ledger["chunk"], -1), or_else(ledger["position"], 0))(columns)
-        own = own.set_column(0, "key", own[0].cast("uint64").fill_null(0)).to_pandas()
-        frame["content"] = pd.util.hash_pandas_object(own, index=False).to_numpy()
-        if recipe.duplicates == "impossible":  # Its id is a row number, which an insertion passes to another row.
-            frame["identity"] = own["key"]
+        read, content = (
+            record_reader(folder, chunks, chunk, or_else(ledger["position"], 0)),
+            np.zeros(len(chunk), np.uint64),
+        )
+        for name in (*(METADATA + name for name in shared), *reversed(key_columns(recipe))):
+            if not pa.types.is_null((column := read([name])[0]).type):
+                content += (hashes := _hashed(name, column))
+                # Its id is a row number, which an insertion passes to another row.
+                identity = hashes if recipe.duplicates == "impossible" else None
     else:
-        frame["content"] = chunks["key"].take(ledger["chunk"]).fill_null("").to_pandas()
-    return frame
+        content = np.append(_hashed("key", chunks["key"]), np.uint64(0))[chunk]
+    return _Records(ledger[0], codes_in(ledger[1], SPLITS), codes_in(ledger[2], STATUSES), identity, content)
 
 
-def _pair(old: pd.DataFrame, new: pd.DataFrame, on: list[str]) -> pd.DataFrame:
-    sides = [side.assign(nth=side.groupby(on).cumcount(), row=side.index) for side in (old, new)]
-    return sides[1].merge(sides[0], on=[*on, "nth"], suffixes=("", "_old"))
+def _pair(old: Hashes, new: Hashes) -> Whole:
+    """For each new value the place of an equal old one, or -1. Of several, the nth goes with the nth."""
+    if not len(old) or np.array_equal(old, new):
+        return np.arange(len(new)) if len(old) else np.full(len(new), -1)
+    first, second = np.argsort(old, kind="stable"), np.argsort(new, kind="stable")
+    old, new, found = old[first], new[second], np.full(len(new), -1)
+    place = np.searchsorted(old, new) + np.arange(len(new)) - np.searchsorted(new, new)
+    equal = (place < len(old)) & (old.take(place, mode="clip") == new)
+    found[second[equal]] = first[place[equal]]
+    return found
+
+
+def _changes(before: _Records, after: _Records, limit: int) -> dict[str, Any]:
+    old, new = before.identity, after.identity
+    if old is None or new is None:
+        codes = distinct(pa.chunked_array([*before.ids.chunks, *after.ids.chunks], pa.string()))[1]
+        old, new = np.split(codes.astype(np.uint64), [len(before.ids)])
+    partner = _pair(mix(old, "identity") + before.content, mix(new, "identity") + after.content)
+    edited, left = partner < 0, np.ones(len(old), bool)
+    left[partner[~edited]] = False
+    partner[edited] = np.append(np.flatnonzero(left), -1)[_pair(old[left], new[edited])]
+    left[partner[paired := partner >= 0]] = False
+    was = {name: np.append(getattr(before, name), -1)[partner] for name in ("split", "status")}
+
+    def some(rows: Any, name: Callable[[int], str]) -> dict[str, Any]:
+        return _some(list(map(name, np.flatnonzero(rows)[:limit].tolist())), int(np.count_nonzero(rows)))
+
+    splits = (*SPLITS, "")
+    return {
+        "added": some(~paired, lambda row: str(after.ids[row])),
+        "removed": some(left, lambda row: str(before.ids[row])),
+        "changed": some(paired & (edited | (was["status"] != after.status)), lambda row: str(after.ids[row])),
+        "moved": some(
+            paired & (was["split"] != after.split),
+            lambda row: f"{after.ids[row]} ({splits[was['split'][row]]} to {splits[after.split[row]]})",
+        ),
+    }
 
 
 def difference(build: Build, old: Version, new: Version, limit: int) -> dict[str, Any]:
     shared = [name for name in old.metadata if name in new.metadata]
-    before, after = (
-        _records(build, version, shared).astype({"identity": object, "content": object}) for version in (old, new)
-    )
-    same = _pair(before, after, ["identity", "content"])
-    edited = _pair(before.drop(same["row_old"]), after.drop(same["row"]), ["identity"])
-    both = pd.concat([same.assign(edited=False), edited.assign(edited=True)]).sort_values("row")
-    moved = both[both["split"] != both["split_old"]]
-    found = {
-        "added": after.drop(both["row"])["sample_id"],
-        "removed": before.drop(both["row_old"])["sample_id"],
-        "changed": both[both["edited"] | (both["status"] != both["status_old"])]["sample_id"],
-        "moved": moved["sample_id"] + " (" + moved["split_old"] + " to " + moved["split"] + ")",
-    }
+    before, after = (_records(build, version, shared) for version in (old, new))
     fields = [
         {
             name: f"{f.dtype} {list(f.shape)}" + f" of {', '.join(f.columns)}" * bool(f.columns)
@@ -72,7 +116,7 @@ def difference(build: Build, old: Version, new: Version, limit: int) -> dict[str
         "dataset": build.name,
         "from": old.version,
         "to": new.version,
-        "records": {kind: _some(ids.head(limit).tolist(), len(ids)) for kind, ids in found.items()},
+        "records": _changes(before, after, limit),
         "fields": {
             name: [side.get(name) for side in fields]
             for name in fields[0] | fields[1]

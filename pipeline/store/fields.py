@@ -223,7 +223,7 @@ class Layout(NamedTuple):
 
     @property
     def row_bytes(self) -> int:
-        return int(np.prod(self.shape, dtype=np.int64)) * np.dtype(self.dtype).itemsize
+        return prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
 def layouts(fields: Fields) -> dict[str, Layout]:

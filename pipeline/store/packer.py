@@ -35,7 +35,7 @@ class Packer:
     def add(self, key: str, records: pa.Table, arrays: Arrays) -> Row:
         """Returns the chunk's row, which is complete after `close`."""
         layouts = {name: Layout.of(array) for name, array in arrays.items()}
-        size = records.nbytes + sum(array.nbytes for array in arrays.values())
+        size = records.get_total_buffer_size() + sum(array.nbytes for array in arrays.values())
         if self._size + size > SHARD_BYTES or (layouts and self._layouts and layouts != self._layouts):
             self.close()
         if arrays:
@@ -64,8 +64,11 @@ class Packer:
                 for array in row["arrays"]:
                     array["offset"] = places[array["name"]]
         if self._rows:
-            name = f"{self._name}.records.parquet"
-            write_table(self._folder.files.local / name, pa.concat_tables(self._records))
+            name, records = f"{self._name}.records.parquet", pa.concat_tables(self._records)
+            write_table(
+                self._folder.files.local / name,
+                records.combine_chunks() if len(records) < 100 * len(self._records) else records,
+            )
             record_file = self._folder.keep(name)._asdict()
             for row in self._rows:
                 row["record_file"] = record_file

@@ -11,6 +11,8 @@ import openpyxl
 import pytest
 import soundfile
 
+from pipeline import PipelineError
+from pipeline.build import limits
 from tests.support.songs import chart, write_set
 from tests.support.workspace import Workspace
 
@@ -121,3 +123,18 @@ def test_an_archives_names_lead_nowhere_else(space, tmp_path):
         archive.writestr("reads.osu", chart(AudioFilename=whole / "audio.wav"))
     assert set(outcomes(space).values()) == {"failed: audio outside the set"}
     assert not list(tmp_path.parent.glob("written.osu")) + list(tmp_path.rglob("written.osu"))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("MOST_RECORDS", 2, "3 records, and the limit"),
+        ("MOST_ID_BYTES", 9, "ids take"),
+        ("memory", lambda: 9, "of memory"),
+    ],
+)
+def test_a_dataset_that_is_too_large(table, monkeypatch, name, value, message):
+    (table.source / "rows.csv").write_text("a,label\n1,0\n2,1\n3,0\n")
+    monkeypatch.setattr(limits, name, value)
+    with pytest.raises(PipelineError, match=f"{message}.*Divide the source"):
+        table.build()

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from pipeline import PipelineError, load_bundle, open_manifest
+from pipeline.loading import shards
 from tests.support.songs import write_library
 from tests.support.workspace import REPOSITORY, Workspace, assert_same, joined
 
@@ -79,6 +80,20 @@ def test_the_dataset_can_be_indexed(built):
         assert_same({n: each.numpy() for n, each in {**x, **y}.items()}, {n: v[index] for n, v in expected.items()})
     with pytest.raises(IndexError):
         dataset[len(dataset)]
+
+
+def test_another_dataloader_can_read_the_dataset(built):
+    dataset = load_bundle(built.store).train_loader.dataset
+    assert_same(joined(torch.utils.data.DataLoader(dataset, 50)), built.read())
+
+
+def test_more_shards_than_can_be_mapped_are_read_by_windows_or_refused(built, monkeypatch):
+    expected = joined(load_bundle(built.store, batch_size=1, shuffle_buffer=2).train_loader)
+    assert len(list(built.store.glob("shards/*[!s].parquet"))) > 2
+    monkeypatch.setattr(shards, "most_mappings", lambda: 2)
+    assert_same(joined(load_bundle(built.store, batch_size=1, shuffle_buffer=2).train_loader), expected)
+    with pytest.raises(PipelineError, match=r"a process gets 2\. Set `shuffle_buffer`"):
+        list(load_bundle(built.store, batch_size=1).train_loader)
 
 
 def test_tensors_are_the_callers_to_keep_and_change(built):

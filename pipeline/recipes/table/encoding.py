@@ -21,7 +21,6 @@ from pipeline.store.tables import as_arrow, numbers
 
 _LARGEST = float(np.finfo(np.float32).max)
 _TOTAL = r"(?i)^\s*(grand |sub)?(totals?|sum):?\s*$"
-_TOTALS = "totals: the row sums up the others"
 
 
 def without_totals(rows: Rows) -> Rows:
@@ -32,7 +31,7 @@ def without_totals(rows: Rows) -> Rows:
     ):
         return rows
     columns = {name: pa.concat_arrays([each[:-1], pa.nulls(1, each.type)]) for name, each in rows.columns.items()}
-    return replace(rows, columns=columns, broken={**rows.broken, rows.size - 1: _TOTALS})
+    return replace(rows, columns=columns, ends_in_totals=True)
 
 
 class FileEncoder:
@@ -62,7 +61,9 @@ class FileEncoder:
             absent = ~block.cells(name).filled if name in self.ways else numbers(block.cells(name).text.is_null())
             verdicts.reject(absent, "excluded", f"no label: {name!r} is empty")
         for row, reason in rows.broken.items():
-            verdicts.reject(np.array([row]), "excluded" if reason == _TOTALS else "failed", reason)
+            verdicts.reject(np.array([row]), "failed", reason)
+        if rows.ends_in_totals:
+            verdicts.reject(np.array([-1]), "excluded", "totals: the row sums up the others")
         kept = verdicts.are("kept")
         chosen: Any = slice(None) if kept.all() else kept
         arrays: dict[str, Any] = {"labels": block.labels(kept), "weights": weights[chosen, None].astype(np.float32)}

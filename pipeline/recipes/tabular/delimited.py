@@ -33,6 +33,7 @@ from pipeline.recipes.tabular.rows import (
 from pipeline.store.tables import numbers
 
 _BLOCK = 8 << 20
+_USUAL_WIDTH, _MOST_BLOCKS = 200, 6
 _SAMPLE = 1 << 15
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
@@ -55,12 +56,14 @@ def read_delimited(text: TextIO, wanted: Wanted) -> Iterator[Rows]:
     check_columns(max(map(lines[0].partition('"')[0].count, _SEPARATORS)))  # Before it is split in every way.
     try:
         shape, line = _find_shape(lines, wanted)
-        block = "".join(lines[line:]) + text.read(_BLOCK) + next_line(text)
+        # Each column of a block costs some calls, so a wide table's blocks are larger.
+        size = _BLOCK * min(max(shape.width // _USUAL_WIDTH, 1), _MOST_BLOCKS)
+        block = "".join(lines[line:]) + text.read(size) + next_line(text)
         while True:
             rows, used = _parse_quickly(block, shape) or _parse(block, lines_of(text), shape, line)
             yield rows
             line += used
-            if not (block := text.read(_BLOCK) + next_line(text)):
+            if not (block := text.read(size) + next_line(text)):
                 return
     except csv.Error as error:
         raise Failed(f"not a table: {error}") from error

@@ -100,12 +100,15 @@ class Text(Recipe[TextOptions]):
         chats, packing = self.schema["chats"], self.options.packing
         return "none" if (chats if packing is None else not packing) else "whole" if chats else "fill"
 
+    @property
+    def _stored(self) -> str:
+        return "uint16" if self.schema["size"] <= 1 << 16 else "int32"
+
     def fields(self) -> dict[str, Field]:
         step = Pack(
             self._join, pad=self.schema["pad"], fixed=self.options.pad == "fixed", alphabet=self.schema["identity"]
         )
-        stored = "uint16" if self.schema["size"] <= 1 << 16 else "int32"
-        ids = Field("tokens", "int64", (self.options.seq_len,), step=step, stored=stored)
+        ids = Field("tokens", "int64", (self.options.seq_len,), step=step, stored=self._stored)
         labels = replace(
             ids, target=True, step=replace(step, pad=IGNORED, first=None if step.join == "none" else IGNORED)
         )
@@ -124,11 +127,7 @@ class Text(Recipe[TextOptions]):
         ):
             if encoded:
                 empty = False
-                arrays = {
-                    "tokens": np.concatenate([each.ids for each in encoded]).astype(
-                        self.fields()["input_ids"].layout.dtype
-                    )
-                }
+                arrays = {"tokens": np.concatenate([each.ids for each in encoded]).astype(self._stored)}
                 if self.schema["chats"]:
                     arrays["labels"] = np.concatenate(
                         [e.ids if e.labels is None else e.labels for e in encoded], dtype=np.int32
