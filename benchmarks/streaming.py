@@ -56,7 +56,7 @@ def _decoded(item: dict[str, Any]) -> dict[str, Any]:
 
 
 def _cold(cache: Path, batches: Callable[[], Iterable[Any]]) -> tuple[float, tuple[int, int], int]:
-    """Samples a second over a whole epoch from opening on, the samples and their targets' sum, and the fullest cache."""
+    """Samples a second from opening to the end of an epoch, their number and targets' sum, and the cache's peak."""
     gc.collect()
     shutil.rmtree(cache, ignore_errors=True)
     os.sync()

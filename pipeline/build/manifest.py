@@ -88,7 +88,7 @@ def loads(build: Build, version: Version) -> Verdict:
             samples = Samples(build.folder, version, split)
             batch = samples.block(samples.spread(_TRIAL_SAMPLES)).read() if info.samples else {}
         except StoreError as error:
-            return Verdict(False, f"A batch of {split} can't be read: {error}")
+            return Verdict(False, f"In {split}: {error}")
         for name, values in batch.items():
             field = version.fields[name]
             shape = field.shape if samples.packing and values.shape[1:] <= field.shape else values.shape[1:]

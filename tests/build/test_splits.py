@@ -76,7 +76,7 @@ def test_no_leakage_audits_supplied_splits(songs, leak):
 )
 def test_split_files_read_the_same_however_they_were_saved(tmp_path, content):
     (tmp_path / "ids.csv").write_bytes(content)
-    assert read_ids(tmp_path / "ids.csv", "train_path") == ["é, 1.osu", "b.osu"]
+    assert read_ids(f"{tmp_path}/ids.csv", "train_path").to_pylist() == ["é, 1.osu", "b.osu"]
 
 
 def test_a_split_file_without_the_column_says_so(tmp_path):

@@ -11,6 +11,7 @@ import torch
 
 from pipeline import PipelineError, load_bundle, open_manifest
 from pipeline.loading import shards
+from tests.support.recipes import write_scripts
 from tests.support.songs import write_library
 from tests.support.workspace import REPOSITORY, Workspace, assert_same, joined
 
@@ -87,13 +88,16 @@ def test_another_dataloader_can_read_the_dataset(built):
     assert_same(joined(torch.utils.data.DataLoader(dataset, 50)), built.read())
 
 
-def test_more_shards_than_can_be_mapped_are_read_by_windows_or_refused(built, monkeypatch):
-    expected = joined(load_bundle(built.store, batch_size=1, shuffle_buffer=2).train_loader)
-    assert len(list(built.store.glob("shards/*[!s].parquet"))) > 2
+def test_more_shards_than_can_be_mapped_are_read_by_windows_or_refused(tmp_path, monkeypatch):
+    space = Workspace(tmp_path, recipe="tests.support.recipes:Scripted", split={"val": 0})
+    for number in range(5):  # Each build adds a shard.
+        write_scripts(space, **{f"unit{number}": {"records": 9 + number}})
+        space.build()
+    expected = joined(load_bundle(space.store, batch_size=2, shuffle_buffer=2).train_loader)
     monkeypatch.setattr(shards, "most_mappings", lambda: 2)
-    assert_same(joined(load_bundle(built.store, batch_size=1, shuffle_buffer=2).train_loader), expected)
+    assert_same(joined(load_bundle(space.store, batch_size=2, shuffle_buffer=2).train_loader), expected)
     with pytest.raises(PipelineError, match=r"a process gets 2\. Set `shuffle_buffer`"):
-        list(load_bundle(built.store, batch_size=1).train_loader)
+        list(load_bundle(space.store, batch_size=2).train_loader)
 
 
 def test_tensors_are_the_callers_to_keep_and_change(built):
