@@ -26,16 +26,23 @@ class _Watchdog:
     """Ends the worker, even where a decoder holds the GIL. Setting its timer for each unit would cost too much."""
 
     def __init__(self) -> None:
-        self.seconds, self.end = 600.0, 0.0
-        signal.signal(signal.SIGALRM, _ring)
+        self._seconds, self.end, self._nowhere = 600.0, 0.0, os.open(os.devnull, os.O_WRONLY)
         threading.Thread(target=self._watch, daemon=True).start()
 
+    def start(self, seconds: float) -> None:
+        self.end = time.monotonic() + seconds
+        if not 0.75 < seconds / self._seconds < 1.5:  # The thread may never get its turn.
+            self._seconds = seconds
+            self._set()
+
+    def _set(self) -> float:
+        left = end - time.monotonic() if (end := self.end) else self._seconds
+        faulthandler.dump_traceback_later(max(left, 0) + 2, exit=True, file=self._nowhere)
+        return left
+
     def _watch(self) -> None:
-        with open(os.devnull, "w") as nowhere:
-            while True:
-                left = end - time.monotonic() if (end := self.end) else self.seconds
-                faulthandler.dump_traceback_later(max(left, 0) + 1, exit=True, file=nowhere)
-                time.sleep(0.25 if left > 0 else 2)
+        while True:
+            time.sleep(0.25 if self._set() > 0 else 3)
 
 
 _watchdog = cache(_Watchdog)
@@ -45,7 +52,8 @@ _watchdog = cache(_Watchdog)
 def time_limit(seconds: float, size: int) -> Iterator[None]:
     """In a worker's main thread. Code that never returns to Python is given as long again, and ends the worker."""
     seconds, watchdog = seconds * (1 + size / _BYTES_PER_TURN), _watchdog()
-    watchdog.seconds, watchdog.end = max(watchdog.seconds, 2 * seconds), time.monotonic() + 2 * seconds
+    watchdog.start(2 * seconds)
+    signal.signal(signal.SIGALRM, _ring)
     try:
         try:
             signal.setitimer(signal.ITIMER_REAL, seconds)

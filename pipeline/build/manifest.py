@@ -85,7 +85,7 @@ def loads(build: Build, version: Version) -> Verdict:
     """A batch of each split matches the declared fields. It is tested before `latest` moves."""
     for split, info in version.splits.items():
         try:
-            samples = Samples(build.folder, version, split)
+            samples = Samples(build.folder, Version.parse(version.dump(), "Its manifest"), split)
             batch = samples.block(samples.spread(_TRIAL_SAMPLES)).read() if info.samples else {}
         except StoreError as error:
             return Verdict(False, f"In {split}: {error}")

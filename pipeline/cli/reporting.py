@@ -97,11 +97,13 @@ def verify(dataset: str, as_json: bool) -> None:
 @click.argument("name")
 def pin(dataset: str, name: str) -> None:
     """Name a version. It then opens as DATASET@NAME, and gc spares it."""
-    from pipeline.store.claims import claim
+    from pipeline.store.claims import claim, read_claims
 
     with open_dataset(dataset.partition("@")[0]).locked():
         build, version = open_version(dataset)
         claim(build.folder, version.version)
+        if read_claims(build.folder).doomed.keys() & {file.path for file in version.tables}:
+            raise ConfigError(f"`pipeline gc` has begun to remove version {version.version}.")
         build.folder.pin(name, build.folder.open(version.version).version)  # Unless a `gc` elsewhere came first.
     click.echo(f"{build.name}@{name} is version {version.version}.")
 

@@ -18,6 +18,8 @@ from pipeline.store.runs import Whole
 from pipeline.store.tables import codes_in, distinct, numbers, or_else
 from pipeline.store.version import SPLITS, Version
 
+_CELLS = 20_000_000  # That are read at once.
+
 
 def last_two(build: Build) -> tuple[str, str]:
     latest, known = build.folder.open().version, set(build.folder.versions())
@@ -51,8 +53,11 @@ def _records(build: Build, version: Version, shared: list[str]) -> _Records:
             record_reader(folder, chunks, chunk, or_else(ledger["position"], 0)),
             np.zeros(len(chunk), np.uint64),
         )
-        for name in (*(METADATA + name for name in shared), *reversed(key_columns(recipe))):
-            if not pa.types.is_null((column := read([name])[0]).type):
+        names = [*(METADATA + name for name in shared), *reversed(key_columns(recipe))]
+        size = max(_CELLS // max(len(chunk), 1), 1)
+        tables = (read(names[at : at + size]) for at in range(0, len(names), size))
+        for name, column in ((name, table[name]) for table in tables for name in table.column_names):
+            if not pa.types.is_null(column.type):
                 content += (hashes := _hashed(name, column))
                 # Its id is a row number, which an insertion passes to another row.
                 identity = hashes if recipe.duplicates == "impossible" else None

@@ -28,6 +28,8 @@ _CAUSES = {
     "NoSuchBucket": "there is no such bucket",
     "InvalidAccessKeyId": "the service doesn't know the access key. Check AWS_ACCESS_KEY_ID or AWS_PROFILE",
     "SignatureDoesNotMatch": "the secret key is wrong. Check AWS_SECRET_ACCESS_KEY or AWS_PROFILE",
+    "RequestTimeTooSkewed": "this machine's clock is wrong",
+    "NotImplemented": "the service lacks a feature, probably conditional writes",
     "ExpiredToken": "the credentials have expired",
 }
 
@@ -68,9 +70,10 @@ def _client_for(process: int, settings: object, hasty: bool) -> Any:
 def _request(url: str, action: Callable[[Any, str, str], T], hasty: bool = False) -> T:
     try:
         from botocore import exceptions
+        from urllib3.exceptions import HTTPError
     except ImportError:
         raise BucketError(f"{url}: S3 needs `pip install '.[s3]'`.") from None
-    broken = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
+    broken = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError, HTTPError)
     try:
         place = bucket_and_key(url)
     except ValueError as error:
@@ -81,7 +84,7 @@ def _request(url: str, action: Callable[[Any, str, str], T], hasty: bool = False
             return action(_client(hasty), *place)
         except exceptions.ClientError as error:
             status, cause = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response["Error"].get("Code")
-            if status < 500 and status != 429 and cause not in _PASSING:
+            if (status < 500 or status == 501) and status != 429 and cause not in _PASSING:
                 raise _meaning(url, status, cause) from None
         except (*broken, exceptions.FlexibleChecksumError) as error:
             cause = type(error).__name__
@@ -97,6 +100,8 @@ def _request(url: str, action: Callable[[Any, str, str], T], hasty: bool = False
 def _meaning(url: str, status: int, code: str) -> Exception:
     if code in _CAUSES:
         return BucketError(f"{url}: {_CAUSES[code]}.")
+    if code == "InvalidObjectState":
+        return FileNotFoundError(errno.ENOENT, "The object is archived, and must be restored", url)
     if status == 404:
         return FileNotFoundError(errno.ENOENT, "No such object", url)
     if status in (412, 416):

@@ -132,6 +132,8 @@ class Field:
     """Which of its step's columns are delivered, where `fitted_from` chose them."""
 
     def __post_init__(self) -> None:
+        if not all(isinstance(name, str) for name in self.stored_columns):
+            raise TypeError(f"the columns of a step are named by texts, unlike {self.stored_columns}")
         object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
         object.__setattr__(self, "shape", tuple(map(int, self.shape)))
 
@@ -189,7 +191,7 @@ class Field:
 
 FIELD_SHAPE = {
     **dict.fromkeys(("array", "stored"), str),
-    "dtype": re.compile(r"bool|(u?int|float)\d+"),
+    "dtype": re.compile(r"bool|(u?int|float|complex)\d+"),
     "shape": [int],
     "kept": [str],
     "span": {"start": str, "offset": range(-(2**40), 2**40), **dict.fromkeys(("length", "runs", "step"), range(2**31))},

@@ -76,9 +76,12 @@ def test_tables(table):
     book = openpyxl.Workbook()
     book.active["A1"], book.active["ZZ1000000"] = "label", 1
     book.save(table.source / "far.xlsx")
+    book.active["B1"], book.active["A2"], book.active["B2"], book.active["ZZ1000000"] = "a", 1, 2, None
+    book.active["ZZ1000000"].number_format = "0.00"
+    book.save(table.source / "formatted.xlsx")
     (table.source / "packed.json.gz").write_bytes(gzip.compress(b" " * (1 << 20)) * 5000)
     assert outcomes(table) == {
-        "good.csv:1": "kept: None",
+        **dict.fromkeys(("good.csv:1", "formatted.xlsx:1"), "kept: None"),
         "columns.csv": "failed: too many columns",
         "row.csv": "failed: row too long",
         **dict.fromkeys(("keys.jsonl", "far.xlsx"), "failed: too many cells"),

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import time
 
 import numpy as np
@@ -22,9 +21,7 @@ class Scripted(Recipe):
         if script.get("crashes"):
             os.abort()
         if place := script.get("hangs"):
-            if place == "in a decoder":  # No signal reaches Python there.
-                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
-            time.sleep(999)
+            sum(range(10**13)) if place == "in a decoder" else time.sleep(999)  # The first holds the GIL.
         if "needs" in script:
             os.stat(script["needs"])
         if gate := script.get("waits_for"):

@@ -60,9 +60,8 @@ class Cluster:
             error = getattr(error, "cause", error)
             if isinstance(error, self._ray.exceptions.RayError | ImportError) and not isinstance(error, self.deaths):
                 cause = next(filter(None, reversed(str(error).splitlines())), type(error).__name__)
-                error = BuildError(
-                    f"Ray can't run a task: {cause}. Each node needs shardwright, and what the recipe imports."
-                )
+                advice = ". Each node needs shardwright, and what the recipe imports" * ("module" in cause.lower())
+                error = BuildError(f"Ray can't run a task: {cause}{advice}.")
             future.set_exception(error)
 
         self._tasks[future] = task

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain, islice
 from typing import Any, TextIO
 
@@ -38,6 +38,8 @@ _TEXTS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 ENDINGS = (*_TEXTS, *(ending + ".gz" for ending in _TEXTS), ".parquet", ".pq", ".xlsx")
 
 _BLOCK_BYTES = 8 << 20
+_DECLARED = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
+_FILLED = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"[^<>]*>\s*<(?:\w+:)?(?:v|is|f)\b')
 
 
 def files_of(source: Source, endings: tuple[str, ...]) -> list[File]:
@@ -113,16 +115,23 @@ def _flat(column: pa.Array) -> pa.Array:
 
 def _check_workbook(path: str) -> None:
     """A sheet is held with all its empty cells, so one stray value far below can take any amount of memory."""
-    if zipfile.is_zipfile(path):
-        with limits.open_archive(path, limits.DOCUMENT_BYTES) as archive:
-            for name in (name for name in archive.namelist() if "worksheets/" in name):
-                with archive.open(name) as sheet:
-                    if end := re.search(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', sheet.read(4096)):
-                        cells = reduce(lambda number, letter: 26 * number + letter - 64, end[1], 0) * int(end[2])
-                        where = f"up to {(end[1] + end[2]).decode()}"
-                        limits.at_most(
-                            limits.CELLS, cells, "too many cells", where, "Delete the unused rows and columns"
-                        )
+    if not zipfile.is_zipfile(path):
+        return
+    with limits.open_archive(path, limits.DOCUMENT_BYTES) as archive:
+        for name in (name for name in archive.namelist() if "worksheets/" in name):
+            with archive.open(name) as sheet:
+                # The declared extent also counts cells that are only formatted.
+                if _cells_up_to(_DECLARED.findall(start := sheet.read(4096))) > limits.CELLS:
+                    parts = chain([start], iter(partial(sheet.read, _BLOCK_BYTES), b""))
+                    cells = _cells_up_to(place for part in parts for place in _FILLED.findall(part))
+                    limits.at_most(limits.CELLS, cells, "too many cells", "up to the last values", "Delete stray ones")
+
+
+def _cells_up_to(places: Iterable[tuple[bytes, bytes]]) -> int:
+    width = height = 0
+    for letters, row in places:
+        width, height = max(width, reduce(lambda sum, each: 26 * sum + each - 64, letters, 0)), max(height, int(row))
+    return width * height
 
 
 def _sheet(path: str, wanted: Wanted) -> Iterator[Rows]:
