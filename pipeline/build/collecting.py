@@ -12,6 +12,7 @@ import yaml
 from pipeline.build.catalog import KEYS
 from pipeline.build.context import Build
 from pipeline.build.receipts import read_receipts
+from pipeline.store.atomic import sweep
 from pipeline.store.bucket import Listed
 from pipeline.store.chunks import stored_files
 from pipeline.store.claims import Claims, read_claims, remove
@@ -88,5 +89,10 @@ def collect(build: Build, keep: int, dry_run: bool) -> dict[str, Any]:
         return garbage
 
     with build.locked():
-        choose(read_claims(build.folder)) if dry_run else remove(build.folder, choose)
+        if dry_run:
+            choose(read_claims(build.folder))
+        else:
+            remove(build.folder, choose)
+            for folder in (local := build.folder.files.local, *local.glob("*/"), *local.glob("*/*/")):
+                sweep(folder)
     return report
