@@ -10,7 +10,19 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from benchmarks.measure import HOME, build, command, disk, project, race, rate, report, report_rates, side_by_side
+from benchmarks.measure import (
+    HOME,
+    build,
+    command,
+    consume,
+    disk,
+    project,
+    race,
+    rate,
+    report,
+    report_rates,
+    side_by_side,
+)
 from benchmarks.peers import PerSample, as_tensordict, indexed_by_batch
 from benchmarks.songs import library
 from pipeline import load_bundle, open_manifest
@@ -72,7 +84,7 @@ def _plain_copies() -> float:
     windows, indices = torch.ones(50_000, 80 * 64), torch.randint(50_000, (800, 256))
     outputs, start = [torch.ones(256, 80 * 64) for _ in range(2)], time.perf_counter()
     for number, batch in enumerate(indices):
-        torch.index_select(windows, 0, batch, out=outputs[number % 2])
+        consume(({"windows": torch.index_select(windows, 0, batch, out=outputs[number % 2])}, None))
     return indices.numel() / (time.perf_counter() - start)
 
 

@@ -25,8 +25,9 @@ def as_tensordict(store: Path, folder: Path) -> TensorDict:
 
 
 def indexed_by_batch(mapped: TensorDict, size: int) -> Iterator[tuple[Any, Any]]:
-    for indices in torch.randperm(len(mapped)).split(size):
-        yield mapped[indices], None
+    order = torch.randperm(len(mapped))
+    for start in range(0, len(order), size):
+        yield mapped[order[start : start + size]], None
 
 
 class PerSample(Dataset[Any]):
