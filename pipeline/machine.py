@@ -1,6 +1,7 @@
 """What this machine gives a process."""
 
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,16 @@ def memory() -> int:
         with suppress(OSError, ValueError):
             sizes.append(int(Path("/sys/fs/cgroup", limit).read_bytes()))
     return min(sizes)
+
+
+def nearest_existing(path: Path) -> Path:
+    """The path itself, or else the deepest folder above it that is there."""
+    return next(filter(Path.exists, (path, *path.absolute().parents)))
+
+
+def free_bytes(path: Path) -> int:
+    """On the disk where this is, or would be made."""
+    return shutil.disk_usage(nearest_existing(path)).free
 
 
 def most_mappings() -> int:

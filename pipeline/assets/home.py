@@ -14,6 +14,7 @@ from sqlalchemy.exc import DBAPIError
 from pipeline.build.locks import holding
 from pipeline.config.load import Project
 from pipeline.errors import BuildError
+from pipeline.machine import free_bytes
 from pipeline.store import cache
 from pipeline.store.atomic import write_text
 from pipeline.store.digests import digest
@@ -45,6 +46,6 @@ def using(home: Path) -> Iterator[None]:
         yield
     except (DBAPIError, sqlite3.Error, OSError) as error:
         cause = getattr(error, "orig", error)
-        if shutil.disk_usage(next(filter(Path.exists, (home, *home.parents)))).free < 1 << 20:
+        if free_bytes(home) < 1 << 20:
             raise BuildError(f"The disk of {home} is full. Free some room, or run `pipeline gc`.") from error
         raise BuildError(f"Dagster's history in {home} can't be used: {cause}. No version needs it.") from error

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pipeline.loading.samples import Samples
+from pipeline.loading.samples import Samples, in_blocks
 from pipeline.loading.steps import Fitted
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.fields import PAD_VALUE, Field, Lookup, Scale, text_vocabularies
@@ -132,9 +132,9 @@ def take_census(
         if ranges
     }
 
-    def count_block(start: int) -> list[tuple[Any, Any]]:
+    def count_block(chosen: Whole) -> list[tuple[Any, Any]]:
         found: list[tuple[Any, Any]] = []
-        for name, values in samples.read(np.arange(start, min(start + size, len(samples)))).items():
+        for name, values in samples.read(chosen).items():
             if isinstance(step := fields[name].step, Lookup):
                 columns = np.ascontiguousarray(values.reshape(-1, len(step.names)).T)
                 found += zip(step.names, map(pc.value_counts, columns), strict=True)
@@ -143,7 +143,7 @@ def take_census(
         return found
 
     tallies = defaultdict(list)
-    for found in threaded(count_block, range(0, len(samples), size)):
+    for found in threaded(count_block, in_blocks(0, len(samples), size)):
         for key, part in found:
             if isinstance(part, Moments):
                 census.moments[key] = census.moments[key] + part if key in census.moments else part

@@ -14,6 +14,7 @@ from pipeline.build.stamps import Facts, read_stamp
 from pipeline.config.load import Project
 from pipeline.config.models import DEMO, DatasetConfig
 from pipeline.errors import ConfigError, StoreError
+from pipeline.machine import nearest_existing
 from pipeline.recipes.protocol import Recipe, metadata_schema
 from pipeline.recipes.registry import Found, find_recipe
 from pipeline.store.atomic import write_table
@@ -106,7 +107,7 @@ class Build:
         """What must exist on another machine, for it to do this build's work."""
         folders = [joined(self.project.path.parent, each) for each in self.config.patterns if each != DEMO]
         folders += [str(self.folder.work)] * (self.config.patterns == [DEMO]) + [self.folder.files.location]
-        return sorted({str(next(filter(Path.exists, (Path(f), *Path(f).parents)))) for f in folders if not is_url(f)})
+        return sorted({str(nearest_existing(Path(folder))) for folder in folders if not is_url(folder)})
 
     def previous(self) -> Version | None:
         """The last published version. A damaged one is no reason not to publish another."""

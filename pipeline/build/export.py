@@ -1,6 +1,5 @@
 """A version as flat Parquet: a file for each split, and a row for each sample."""
 
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,9 +11,11 @@ import pyarrow.parquet as pq
 
 from pipeline.build.progress import Progress
 from pipeline.errors import BuildError, ConfigError, in_bytes
+from pipeline.loading.order import Positions
 from pipeline.loading.origins import Origins
-from pipeline.loading.samples import Samples
+from pipeline.loading.samples import Samples, in_blocks
 from pipeline.loading.sequences import Sequences
+from pipeline.machine import free_bytes
 from pipeline.store.atomic import replacing
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.tables import as_arrow
@@ -41,10 +42,7 @@ def export(folder: DatasetFolder, version: Version, to: Path, say: Callable[[str
     for path in (path for path in paths.values() if path.exists() and not exported_version(path)):
         raise ConfigError(f"{path} exists and is not an export. Choose another folder.")
     total = sum(split.samples for split in version.splits.values())
-    size, free = (
-        total * _sample_bytes(version),
-        shutil.disk_usage(next(filter(Path.exists, (to, *to.absolute().parents)))).free,
-    )
+    size, free = total * _sample_bytes(version), free_bytes(to)
     say(f"exporting {total:,} samples: up to {in_bytes(size)} before compression, with {in_bytes(free)} free")
     if size > free:
         raise BuildError(
@@ -67,20 +65,20 @@ def _write(samples: Samples, path: Path, progress: Progress) -> None:
     records = Origins(samples.folder, version).of_samples(samples.split)
     size = max(_GROUP_BYTES // max(_sample_bytes(version), 1), 1)
 
-    def rows(start: int) -> pa.Table:
-        block = samples.block(chosen := np.arange(start, min(start + size, len(samples))))
+    def rows(chosen: Positions) -> pa.Table:
+        block = samples.block(chosen)
         lengths = (
             block.lengths if isinstance(block, Sequences) and samples.packing and not samples.packing[0].fixed else None
         )
         columns = {name: _column(values, lengths) for name, values in block.read().items()}
         return pa.table({"sample_id": records(chosen)[0], **columns})
 
-    schema = rows(len(samples) - 1).schema.with_metadata({_MARK: version.version})
+    schema = rows(np.array([len(samples) - 1])).schema.with_metadata({_MARK: version.version})
     with (
         replacing(path) as scratch,
         pq.ParquetWriter(scratch, schema, use_dictionary=False, write_statistics=False) as writer,
     ):
-        for table in threaded(rows, range(0, len(samples), size), 1):
+        for table in threaded(rows, in_blocks(0, len(samples), size), 1):
             writer.write_table(table, len(table))
             progress.advance(len(table))
 

@@ -9,7 +9,6 @@ import fcntl
 import json
 import os
 import re
-import shutil
 import time
 import uuid
 import weakref
@@ -20,6 +19,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from pipeline.errors import BucketError, CacheError, ConfigError, NoRoom, in_bytes
+from pipeline.machine import free_bytes
 from pipeline.store import bucket
 from pipeline.store.digests import digest
 
@@ -53,8 +53,7 @@ def home() -> Path:
 
 def capacity() -> int:
     if not (written := os.environ.get("PIPELINE_CACHE_SIZE")):
-        folder = next(filter(Path.exists, (home(), *home().parents)))
-        return (shutil.disk_usage(folder).free + _used(home())) // 2
+        return (free_bytes(home()) + _used(home())) // 2
     if not (match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)b?\s*", written.lower())):
         raise ConfigError(f"PIPELINE_CACHE_SIZE is {written!r}; it should be a size, such as 200GB.")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]])
