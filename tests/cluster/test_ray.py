@@ -71,6 +71,14 @@ def test_every_engine_and_store_gives_the_same_version(cluster, s3, prefix, tmp_
         assert_same(space.everything(), expected)
 
 
+def test_real_songs_give_the_same_version_on_ray_and_s3(cluster, corpus, s3, prefix, tmp_path):
+    space = Workspace(tmp_path, recipe="beatmaps", options={"keys": 4}, source=corpus / "beatmaps/songs")
+    version, expected = space.build().version, space.everything()
+    source = s3.upload(corpus / "beatmaps/songs", f"{prefix}/source")
+    assert space.stored_at(f"s3://bucket/{prefix}/store").configure(RAY, source=source).build().version == version
+    assert_same(space.everything(), expected)
+
+
 def test_a_users_recipe_travels_to_the_workers_and_so_does_an_edit(cluster, tmp_path, monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS")
     space = Workspace(tmp_path, recipe="travelling:Own", split={"val": 0})
