@@ -19,7 +19,8 @@ from pipeline.store import cache
 from pipeline.store.atomic import write_text
 from pipeline.store.digests import digest
 
-_SETTINGS = "telemetry:\n  enabled: false\npython_logs:\n  python_log_level: INFO\n"
+# `nux` is a sign-up form, which would cover the UI a second after each page loads.
+_SETTINGS = "telemetry:\n  enabled: false\nnux:\n  enabled: false\npython_logs:\n  python_log_level: INFO\n"
 
 
 def dagster_home(project: Project) -> Path:

@@ -24,8 +24,7 @@ def test_a_dataset_is_a_chain_of_seven_assets_with_checks_at_their_levels(space)
 
 
 def test_the_checked_in_project_builds_and_trains(space):
-    for name in ("pipeline.yaml", "dagster.yaml"):
-        shutil.copy(REPOSITORY / name, space.root)
+    shutil.copy(REPOSITORY / "pipeline.yaml", space.root)
     result = space.dagster()
     assert result.returncode == 0, result.stderr
     assert (space.root / "store/mania7k/latest").read_text().strip() in result.stderr

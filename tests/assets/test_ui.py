@@ -70,6 +70,7 @@ def test_the_daemon_fires_the_schedule_and_the_sensor_beside_earlier_history(tab
     settings = {"settle_seconds": 1, "datasets": {"data": {**table.dataset, "watch": True}}}
     with running_ui(table.configure(settings)) as server:
         assert ["started_by" in tags for tags in server.runs("SUCCESS")] == [True]
+        assert server.ask("{ shouldShowNux }") == {"shouldShowNux": False}
         settings["datasets"]["nightly"] = {**nightly, "schedule": "* * * * *", "timezone": "Asia/Tokyo"}
         table.configure(settings)
         eventually(lambda: len(server.assets()) == 14)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -103,6 +104,7 @@ class Workspace:
         return subprocess.Popen(command, cwd=self.root, env=settings, text=True, preexec_fn=interruptible, **pipes)
 
     def dagster(self, selection="*"):
+        shutil.copy(REPOSITORY / "dagster.yaml", self.root)  # It turns telemetry off.
         return self.python("-m", "dagster", "asset", "materialize", "-m", "pipeline.definitions", "--select", selection)
 
     def train(self, recipe, epochs, dataset="store/data"):
