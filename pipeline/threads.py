@@ -28,8 +28,8 @@ class once(Generic[T]):
         return value
 
 
-def thread_count() -> int:
-    return min(machine.cores(), _MOST_THREADS)
+def thread_count(spare: int = 0) -> int:
+    return max(min(machine.cores() - spare, _MOST_THREADS), 1)
 
 
 def with_cores(cores: int, job: Callable[[], T]) -> T:
@@ -41,15 +41,36 @@ def with_cores(cores: int, job: Callable[[], T]) -> T:
         pa.default_memory_pool().release_unused()  # The worker may now idle while later steps need the room.
 
 
-def in_order(pool: Executor, jobs: Iterable[Callable[[], T]], ahead: int) -> Iterator[T]:
-    """`Executor.map` would take all its jobs at once, and hold all their results."""
-    running: deque[Future[T]] = deque()
+def in_order(pool: Executor, jobs: Iterable[Callable[[], T]], ahead: int, helping: bool = False) -> Iterator[T]:
+    """`Executor.map` would take all its jobs at once, and hold all their results.
+
+    A caller that is `helping` does jobs that have not started, whenever it would otherwise wait.
+    """
+    queue: deque[tuple[Future[T], Callable[[], T]]] = deque()
+
+    def first() -> T:
+        for at in range(len(queue) * helping):
+            if queue[0][0].done():
+                break
+            if queue[at][0].cancel():
+                queue[at] = _done_here(job := queue[at][1]), job
+        return queue.popleft()[0].result()
+
     for job in jobs:
-        running.append(pool.submit(job))
-        if len(running) > ahead:
-            yield running.popleft().result()
-    while running:
-        yield running.popleft().result()
+        queue.append((pool.submit(job), job))
+        if len(queue) > ahead:
+            yield first()
+    while queue:
+        yield first()
+
+
+def _done_here(job: Callable[[], T]) -> Future[T]:
+    future = Future[T]()
+    try:
+        future.set_result(job())
+    except Exception as error:  # It is raised in its turn.
+        future.set_exception(error)
+    return future
 
 
 def threaded(work: Callable[[T], U], items: Iterable[T], threads: int | None = None) -> Iterator[U]:

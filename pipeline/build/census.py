@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pipeline.loading.samples import Samples, in_blocks
+from pipeline.loading.samples import Samples, counting
 from pipeline.loading.steps import Fitted
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.fields import PAD_VALUE, Field, Lookup, Scale, text_vocabularies
@@ -143,7 +143,7 @@ def take_census(
         return found
 
     tallies = defaultdict(list)
-    for found in threaded(count_block, in_blocks(0, len(samples), size)):
+    for found in threaded(count_block, counting(0, len(samples), size)):
         for key, part in found:
             if isinstance(part, Moments):
                 census.moments[key] = census.moments[key] + part if key in census.moments else part

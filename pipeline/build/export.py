@@ -13,7 +13,7 @@ from pipeline.build.progress import Progress
 from pipeline.errors import BuildError, ConfigError, in_bytes
 from pipeline.loading.order import Positions
 from pipeline.loading.origins import Origins
-from pipeline.loading.samples import Samples, in_blocks
+from pipeline.loading.samples import Samples, counting
 from pipeline.loading.sequences import Sequences
 from pipeline.machine import free_bytes
 from pipeline.store.atomic import replacing
@@ -78,7 +78,7 @@ def _write(samples: Samples, path: Path, progress: Progress) -> None:
         replacing(path) as scratch,
         pq.ParquetWriter(scratch, schema, use_dictionary=False, write_statistics=False) as writer,
     ):
-        for table in threaded(rows, in_blocks(0, len(samples), size), 1):
+        for table in threaded(rows, counting(0, len(samples), size), 1):
             writer.write_table(table, len(table))
             progress.advance(len(table))
 

@@ -25,6 +25,7 @@ Integers = NDArray[np.integer[Any]]
 
 _ONE_ROW = Span("")
 _ASKED = 128 << 10  # Linux may ignore what one hint asks for beyond this.
+_NARROW, _MANY = 64, 1024  # Bytes, and values.
 _WIDE = 1024  # Bytes. numpy keeps the GIL while it gathers a few items, however wide, unless they have an axis.
 
 
@@ -45,20 +46,28 @@ class MappedFiles:
         self.starts = addresses - self._origin
         self.sizes = np.array([buffer.size for buffer in self._buffers], np.int64)
         self._end = int((self.starts + self.sizes).max(initial=0))
+        self._views: dict[tuple[int, int, int], NDArray[Any]] = {}
 
     def _gather(self, offsets: Integers, width: int, runs: int, step: int) -> NDArray[np.uint8]:
-        count = self._end - (runs - 1) * step - width + 1
-        shape: tuple[int, ...]
-        strides: tuple[int, ...]
-        if runs > 1:
-            shape, strides, item = (count, runs), (1, step), f"|V{width}"
-        elif width >= _WIDE:
-            shape, strides, item = (count, width), (1, 1), "|u1"
-        else:
-            shape, strides, item = (count,), (1,), f"|V{width}"
-        interface = {"version": 3, "data": (self._origin, True), "shape": shape, "strides": strides}
-        view = np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": item}))
-        return np.ascontiguousarray(view[offsets]).view(np.uint8)
+        if width <= _NARROW and len(offsets) > _MANY:
+            # This loop is so tight that the CPU waits for many values at once. The one below then finds them in cache.
+            self._view(1, 1, 0).take(offsets)
+        return np.ascontiguousarray(self._view(width, runs, step)[offsets]).view(np.uint8)
+
+    def _view(self, width: int, runs: int, step: int) -> NDArray[Any]:
+        """Has an item, or a row of them, at every byte."""
+        if (view := self._views.get((width, runs, step))) is None:
+            count = self._end - (runs - 1) * step - width + 1
+            axes, item = [(count, 1)], f"|V{width}"
+            if runs > 1:
+                axes.append((runs, step))
+            elif width >= _WIDE:
+                axes, item = [*axes, (width, 1)], "|u1"
+            shape, strides = zip(*axes, strict=True)
+            interface = {"version": 3, "data": (self._origin, True), "shape": shape, "strides": strides}
+            view = np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": item}))
+            self._views[width, runs, step] = view
+        return view
 
     def _expect(self, starts: Integers, ends: Integers) -> None:
         order = np.argsort(starts)
@@ -123,6 +132,7 @@ class StoredArray:
         if bad.any():
             raise StoreError(f"{files.paths[file[used][bad][0]]} is damaged: {name!r} runs past its end.")
         self._rows = rows.astype(np.int64)
+        self._room: dict[int, NDArray[np.uint64]] = {}  # By extent: at how many rows of each piece a span can start.
         self._starts = np.zeros(len(rows), np.int64)
         self._starts[used] = files.starts[file[used]] + offset[used]
 
@@ -130,12 +140,13 @@ class StoredArray:
         """Where the spans that begin at these rows of these pieces are. Refuses any that leaves its piece."""
         span = span or _ONE_ROW
         first = start.astype(np.int64, copy=False) + span.offset
+        if (room := self._room.get(extent := span.extent)) is None:
+            room = self._room[extent] = np.maximum(self._rows - extent + 1, 0).view(np.uint64)
         try:
-            last = self._rows.take(piece) - span.extent
+            outside = bool(np.count_nonzero(first.view(np.uint64) >= room.take(piece)))  # So is a negative row.
         except IndexError:
-            last = np.full(len(first), -1)
-        sound = min(span.step, span.length or 1, span.runs or 1) >= 0
-        if len(first) and not (sound and first.min() >= 0 and (first <= last).all()):
+            outside = True
+        if outside or min(span.step, span.length or 1, span.runs or 1) < 0:
             raise StoreError(f"The dataset is damaged: a sample points outside the array {self.name!r}.")
         first *= self.row_bytes
         first += self._starts.take(piece)

@@ -64,9 +64,7 @@ class Mixture:
         return sum(part.bytes_needed(self._own(some, at)) for at, part in enumerate(self.parts))
 
     def window(self, some: Some, wait: bool = True) -> "Mixture":
-        result = object.__new__(Mixture)
-        vars(result).update(vars(self), parts=[p.window(self._own(some, at), wait) for at, p in enumerate(self.parts)])
-        return result
+        return Mixture([part.window(self._own(some, at), wait) for at, part in enumerate(self.parts)])
 
     def expect(self, numbers: Positions) -> None:
         for samples, own in zip(self.parts, self.divide(numbers)[1], strict=True):

@@ -15,7 +15,7 @@ from pipeline.threads import in_order, thread_count
 
 _BLOCK_SAMPLES = 32768  # Enough that the fixed cost of each numpy call no longer counts.
 _BLOCK_BYTES = 9 << 20
-_LOAD_BYTES = 6 << 20  # Enough that handing work to a thread no longer counts, and still in cache when it is used.
+_LOAD_BYTES = 3 << 20  # Enough that handing work to a thread no longer counts, and still in cache when it is used.
 
 
 def read_ahead(
@@ -28,8 +28,8 @@ def read_ahead(
     reader, (first, total, batch_size) = samples.reader, stretch
     if window:
         samples.expect(numbers(first, min(first + window, total)))
-    yield samples.block(numbers(first, first + batch_size)).read()  # At once, however large the dataset is.
-    if (first := first + batch_size) >= total:
+    if total - first <= batch_size:
+        yield samples.block(numbers(first, total)).read()
         return
 
     def whole_batches(count: int) -> int:
@@ -38,7 +38,8 @@ def read_ahead(
     block_size = whole_batches(min(_BLOCK_SAMPLES, _BLOCK_BYTES // max(reader.small_bytes, 1)))
     if window:
         block_size = min(block_size, whole_batches(max(window // 4, 256)))
-    load_size = whole_batches(_LOAD_BYTES // reader.large_bytes) if reader.large_bytes else block_size
+    load_bytes = _LOAD_BYTES * (2 if samples.packing else 1)  # Sequences take more calls for each load.
+    load_size = whole_batches(load_bytes // reader.large_bytes) if reader.large_bytes else block_size
 
     def block(start: int) -> Any:
         return samples.block(numbers(start, min(start + block_size, total)))
@@ -51,23 +52,26 @@ def read_ahead(
         expected = stretch.start + (window or 0)
         for start in range(first, total, block_size):
             if window and expected < min(start + window + block_size, total):
-                ahead = partial(numbers, expected, expected := min(expected + max(window, block_size), total))
-                disk.submit(lambda ahead=ahead: samples.expect(ahead()))  # type: ignore[misc]
+                coming = partial(numbers, expected, expected := min(expected + max(window, block_size), total))
+                disk.submit(lambda coming=coming: samples.expect(coming()))  # type: ignore[misc]
             yield start
 
     if total - first <= min(block_size, load_size):  # Starting threads would take longer.
         yield from load(block(first), 0)
         return
-    threads = thread_count()
+    yield samples.block(numbers(first, first := first + batch_size)).read()  # At once, however large the dataset is.
+    # The consumer has a core to itself, and reads too whenever it would wait. More threads would wait for each other.
+    threads = thread_count(spare=1)
+    ahead = threads + 2
     pool, disk = (ThreadPoolExecutor(count, thread_name_prefix="shardwright") for count in (threads, 1))
     try:
         jobs = (partial(block, start) for start in starts())
         if reader.large_bytes:
-            blocks = in_order(pool, jobs, 1)
+            blocks = in_order(pool, jobs, 1, helping=True)
             loads = (partial(load, each, start) for each in blocks for start in range(0, each.size, load_size))
-            yield from chain.from_iterable(in_order(pool, loads, threads + 1))
+            yield from chain.from_iterable(in_order(pool, loads, ahead, helping=True))
         else:
-            yield from chain.from_iterable(load(each, 0) for each in in_order(pool, jobs, threads + 1))
+            yield from chain.from_iterable(load(each, 0) for each in in_order(pool, jobs, ahead, helping=True))
     finally:
         for each in (pool, disk):
             each.shutdown(wait=False, cancel_futures=True)

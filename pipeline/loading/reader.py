@@ -1,6 +1,7 @@
 """The one reading path: from samples' places to arrays, for training, fitting and checks alike."""
 
 from collections.abc import Mapping
+from copy import copy
 from math import prod
 from typing import Any
 
@@ -12,11 +13,11 @@ from pipeline.loading.buffers import Buffers
 from pipeline.loading.memory import Integers, Runs, StoredArray
 from pipeline.loading.sequences import Batch
 from pipeline.loading.steps import Fitted, kernel
-from pipeline.store.fields import Affine, Field, Fields, Scale
+from pipeline.store.fields import Field, Fields
 
 _LARGE = 2048  # Bytes per sample, from which a field is read a few batches at a time and not for a whole block.
-_PIECE = 6 << 20  # Bytes delivered per step, so that the stored values are still in cache when it reads them.
-_SMALL_PIECE = 1 << 20  # Scaling passes over its values several times.
+_PIECE = 3 << 20  # Bytes delivered per step, so that the stored values are still in cache when it reads them.
+_MOST_KEPT = 16 << 20  # Bytes. More would not stay in the CPU's cache, and so be no quicker than the files.
 
 
 class FieldReader:
@@ -24,8 +25,6 @@ class FieldReader:
         self.field = field
         self.sample_bytes = field.sample_bytes
         self._kernel = kernel(field, fitted)
-        passes_again = isinstance(step := field.step, Scale) or (isinstance(step, Affine) and step.shift)
-        self._piece = _SMALL_PIECE if self.sample_bytes < _LARGE or passes_again else _PIECE
         self._buffers = Buffers()
 
     def read(self, runs: Runs, chunk: Integers, start: int, stop: int) -> NDArray[Any]:
@@ -34,7 +33,7 @@ class FieldReader:
             out = runs.read(start, stop)
         else:
             out = self._buffers.empty((count, prod(field.shape)), field.dtype)
-            piece = max(1, self._piece // max(self.sample_bytes, 1))
+            piece = max(1, _PIECE // max(self.sample_bytes, 1))
             for at in range(start, stop, piece):
                 end = min(at + piece, stop)
                 self._kernel(runs.read(at, end), chunk[at:end], out[at - start : end - start])
@@ -62,6 +61,12 @@ class Block:
             for name, reader in self._readers.items()
         }
 
+    def take(self, rows: Integers) -> "Block":
+        """Of a block whose fields are all small."""
+        taken = copy(self)
+        taken.size, taken._small = len(rows), {name: values.take(rows, axis=0) for name, values in self._small.items()}
+        return taken
+
     def are_alike(self, start: int, stop: int) -> bool:
         return True
 
@@ -75,6 +80,11 @@ class Reader:
         sizes = [reader.sample_bytes for reader in self._readers.values()]
         self.small_bytes = sum(size for size in sizes if size < _LARGE)
         self.large_bytes = sum(sizes) - self.small_bytes
+
+    def may_keep(self, samples: int) -> bool:
+        """Whether a block of so many is worth keeping, to `take` from."""
+        is_plain = not self.large_bytes and not any(field.channels_last for field in self.fields.values())
+        return is_plain and samples * self.small_bytes <= _MOST_KEPT
 
     def block(self, arrays: Mapping[str, StoredArray], chunk: Integers, row: Integers) -> Block:
         """The samples at these rows of these chunks."""

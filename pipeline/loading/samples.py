@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from pipeline.errors import StoreError, as_declared
 from pipeline.loading.buffers import Buffers
 from pipeline.loading.memory import MappedFiles, StoredArray
 from pipeline.loading.order import Order, Positions
+from pipeline.loading.presence import Presence
 from pipeline.loading.reader import Block, Reader
 from pipeline.loading.sequences import Batch, Sequences
-from pipeline.loading.shards import Arrays, Mask, Shards
+from pipeline.loading.shards import Mask, Shards
 from pipeline.loading.steps import Fitted
 from pipeline.store import index
 from pipeline.store.dataset import DatasetFolder
@@ -56,8 +58,10 @@ class Samples:
             self._index[name] = StoredArray("index", layout, files, np.zeros_like(rows), offset, rows)
         self.shards, self._layouts = shards or Shards(folder, version.chunks), layouts(version.fields)
         self.reader = Reader(version.fields, fitted)
-        self._arrays: Arrays | None = None
-        self._await(self.shards.needed(self._layouts))
+        self._presence = Presence(self.shards, self._layouts, self.shards.needed(self._layouts))
+        self._is_narrowed = False
+        self._kept: Block | None = None
+        self._unread = info.samples if self.reader.may_keep(info.samples) and not self.packing else inf
 
     def __len__(self) -> int:
         return self._size
@@ -72,38 +76,26 @@ class Samples:
     @property
     def nbytes(self) -> int:
         """Of the files that it reads, which other splits may share."""
-        return int(self.shards.sizes[self._files].sum())
+        return int(self.shards.sizes[self._presence.files].sum())
 
     def with_fields(self, fields: Fields) -> "Samples":
         return Samples(self.folder, replace(self.version, fields=dict(fields)), self.split, shards=self.shards)
 
-    def _await(self, files: Mask) -> None:
-        self._files, self._present = files, 0
-        self._awaited = np.flatnonzero(files).tolist() if self.shards.fit(files) else None
-        self._map_if_here()
-
-    def _map_if_here(self) -> None:
-        if self._arrays is None and (awaited := self._awaited) is not None:
-            while (at := self._present) < len(awaited) and self.shards.is_here(awaited[at]):
-                self._present = at + 1
-            if at >= len(awaited):
-                self._arrays = self.shards.arrays(self._layouts, self._files)
-
-    @cached_property
-    def own_files(self) -> Mask:
-        """Without those that only other splits, or filtered records, have. Finding them reads the whole index."""
-        self._await(files := self.needed(lambda: in_blocks(0, len(self))))
-        return files
+    def narrow(self) -> None:
+        """Leaves out the files that only other splits, or filtered records, have. That reads the whole index."""
+        if self._presence.mapped is None and not self._is_narrowed:
+            self._presence = Presence(self.shards, self._layouts, self.needed(lambda: counting(0, len(self))))
+            self._is_narrowed = True
 
     def is_mapped(self) -> bool:
         """Whether reading needs no more files. It may become so."""
-        if self._arrays is None and self._awaited is not None and self.own_files is not None:
-            self._map_if_here()
-        return self._arrays is not None
+        if self._presence.can_fit:
+            self.narrow()
+        return self._presence.look() is not None
 
     def map_all(self) -> None:
-        if self._arrays is None:
-            self._arrays = self.shards.arrays(self._layouts, self.own_files)
+        self.narrow()
+        self._presence.fetch()
 
     def needed(self, some: Some) -> Mask:
         used = np.zeros(self.shards.chunks + 1, bool)
@@ -116,15 +108,17 @@ class Samples:
 
     def window(self, some: Some, wait: bool = True) -> "Samples":
         """The same samples, with the files of those here and mapped. It can read only those."""
-        if self._arrays is not None:
+        if self._presence.mapped is not None:
             return self
-        result = object.__new__(Samples)
-        vars(result).update(vars(self), _arrays=self.shards.arrays(self._layouts, self.needed(some), wait))
+        presence = Presence(self.shards, self._layouts, self.needed(some))
+        presence.fetch(wait)
+        result = object.__new__(Samples)  # `copy` would open the version again, as `pickle` does.
+        vars(result).update(vars(self), _presence=presence, _unread=inf)
         return result
 
     def expect(self, numbers: Positions) -> None:
         """Asks the disk for these samples, in its own order, and doesn't wait."""
-        if (arrays := self._arrays) is None:
+        if (arrays := self._presence.mapped) is None:
             return
         first, second = self._places(np.sort(numbers))
         if self.packing:
@@ -137,9 +131,15 @@ class Samples:
 
     @as_declared()
     def block(self, numbers: Positions) -> Block | Sequences:
+        """A tiny split that is read again and again is finished once, and from then on only put in order."""
+        if self._unread <= 0 and self._kept is None and self._presence.mapped is not None:
+            self._kept = self._from_files(np.arange(len(self)))  # type: ignore[assignment]
+        self._unread -= len(numbers)
+        return self._from_files(numbers) if self._kept is None else self._kept.take(numbers)
+
+    def _from_files(self, numbers: Positions) -> Block | Sequences:
         first, second = self._places(numbers)
-        self._map_if_here()
-        if (arrays := self._arrays) is None:
+        if (arrays := self._presence.look()) is None:
             arrays = self.shards.arrays(self._layouts, self.shards.needed(self._layouts, self._chunks(first)))
         if self.packing:
             return Sequences(self.fields, arrays, self._buffers, first, second)
@@ -173,7 +173,7 @@ class Samples:
 
     def read(self, numbers: Positions) -> Batch:
         """Of fields that are no sequences. It takes turns with the files, where they are too many to have at once."""
-        if self._arrays is None and len(numbers) > 1:
+        if self._presence.mapped is None and len(numbers) > 1:
             files, (size, most) = self.needed(lambda: [numbers]), self.shards.room
             if self.shards.sizes[files].sum() > min(size / 8, GLANCE) or files.sum() > most / 8:
                 first, second = map(self.read, np.array_split(numbers, 2))
@@ -181,5 +181,6 @@ class Samples:
         return self.block(numbers).read()
 
 
-def in_blocks(start: int, stop: int, size: int = 1 << 17) -> Iterator[Positions]:
+def counting(start: int, stop: int, size: int = 1 << 17) -> Iterator[Positions]:
+    """A range, in blocks."""
     return (np.arange(at, min(at + size, stop)) for at in range(start, stop, size))

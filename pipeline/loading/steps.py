@@ -20,7 +20,7 @@ Kernel = Callable[[Values, Integers, Values], None]
 
 _TABLE = 1 << 16
 _ONE = np.float32(1).view(np.uint32)
-_TILE = 2048  # Values. numpy pays for each row that it broadcasts over, so short rows are taken several at a time.
+_TILE = 8192  # Values. numpy copies shorter rows into a buffer to broadcast over them, so several are taken as one.
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class _Scaling:
         origin, size = {"minmax": (low, high - low), "standard": (mean, std)}.get(self._method, (0 * low, 0 * low + 1))
         size[size <= np.finfo(np.float32).eps] = np.inf
         self._origin_rest = (origin - origin.astype(np.float32))[self._wide].astype(np.float32)
-        repeats = max(1, _TILE // len(columns))
+        repeats = -(-_TILE // len(columns))
         self._origin, self._size, self._mean = (
             np.tile(each.astype(np.float32), repeats) for each in (origin, size, (mean - origin) / size)
         )
@@ -157,5 +157,7 @@ class _Scaling:
 def _by_column(operation: np.ufunc, values: Values, tiled: Values, out: Values) -> None:
     width = out.shape[-1]
     bulk = len(out) - len(out) % (len(tiled) // width)
-    operation(values[:bulk].reshape(-1, len(tiled)), tiled, out=out[:bulk].reshape(-1, len(tiled)))
-    operation(values[bulk:], tiled[:width], out=out[bulk:])
+    if bulk:
+        operation(values[:bulk].reshape(-1, len(tiled)), tiled, out=out[:bulk].reshape(-1, len(tiled)))
+    if bulk < len(out):
+        operation(values[bulk:], tiled[: out[bulk:].size].reshape(-1, width), out=out[bulk:])

@@ -13,7 +13,7 @@ from pipeline.loading.chain import Chain
 from pipeline.loading.mixing import Mixture
 from pipeline.loading.order import Positions, window_size
 from pipeline.loading.plan import Plan, Stretch
-from pipeline.loading.samples import GLANCE, Samples, in_blocks
+from pipeline.loading.samples import GLANCE, Samples, counting
 
 Readable = Samples | Mixture
 Numbers = Callable[[int, int], Positions]
@@ -39,7 +39,7 @@ def windows(
                 part.map_all()
         if not is_first and _all_here(samples):
             return samples
-        return samples.window(lambda: (numbers(b[0], b[-1] + 1) for b in in_blocks(*stretch[:2])), wait)
+        return samples.window(lambda: (numbers(b[0], b[-1] + 1) for b in counting(*stretch[:2])), wait)
 
     stretches, current = _cut(plan, step, width), list[Readable]()
     pool, ahead = ThreadPoolExecutor(1, "shardwright-ahead"), list[Future[Readable]]()
@@ -93,13 +93,15 @@ def _judge_room(chain: Chain, samples: Readable, width: int, is_full: bool) -> N
     each = total / len(samples)
     advice = f"Set `shuffle_buffer` to about {max(int(room / 8 / each), 1):,}, or raise PIPELINE_CACHE_SIZE."
     if is_full:
-        if (total := sum(int(part.shards.sizes[part.own_files].sum()) for part in samples.parts)) > room:
+        for part in samples.parts:
+            part.narrow()
+        if (total := sum(part.nbytes for part in samples.parts)) > room:
             raise NoRoom(
                 f"A full shuffle of {name} needs {in_bytes(total)}; the cache has {in_bytes(room)} for it. {advice}"
             )
         return
     size = samples.bytes_needed(
-        lambda: (chain.numbers(0, block) for block in in_blocks(0, min(2 * width, len(samples))))
+        lambda: (chain.numbers(0, block) for block in counting(0, min(2 * width, len(samples))))
     )
     if size > room:
         raise NoRoom(

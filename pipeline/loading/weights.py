@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pipeline.errors import suggest
 from pipeline.loading.order import Positions, keyed_fraction
 from pipeline.loading.origins import Origins
-from pipeline.loading.samples import Samples, in_blocks
+from pipeline.loading.samples import Samples, counting
 from pipeline.store.records import find_column
 from pipeline.store.runs import Whole, offsets
 from pipeline.store.tables import as_arrow, distinct, numbers, or_else
@@ -61,7 +61,7 @@ def _values(samples: Samples, name: str) -> tuple[Whole, Any]:
     single = [each for each, field in version.fields.items() if field.shape in ((), (1,))]
     if name in single:
         alone = samples.with_fields({name: version.fields[name]})
-        values = np.concatenate([alone.read(block)[name].ravel() for block in in_blocks(0, len(samples))])
+        values = np.concatenate([alone.read(block)[name].ravel() for block in counting(0, len(samples))])
         return np.ones(len(values), np.int64), as_arrow(values)
     if (column := find_column(name, version.metadata)) is None:
         known = suggest(name, [*single, *version.metadata])

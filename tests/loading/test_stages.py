@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline import PipelineError, load_bundle, mix
+from pipeline import PipelineError, load_bundle, mix, open_manifest
 from pipeline.loading import capacity
 from tests.support.maps import noisy, slow
 from tests.support.rows import flat, numbered_rows
@@ -160,3 +160,14 @@ def test_an_images_raw_captions_come_with_each_of_its_samples(tmp_path):
     words, records = space.manifest.vocab("words"), space.manifest.split("val").records().to_pylist()
     for ids, record in zip(space.read("val")["token_ids"], records, strict=True):
         assert {words[each] for each in ids} & {"red", "green", "blue", "yellow"} <= set(record["captions"].split())
+
+
+def test_later_epochs_of_a_tiny_split_equal_a_fresh_loaders_whatever_was_done_to_earlier_batches(rows):
+    used = rows.manifest.split("train").shuffle(3).batch(16).loader()
+    for epoch in range(4):
+        fresh = open_manifest(rows.store).split("train").shuffle(3).batch(16).loader()
+        fresh.set_epoch(epoch)
+        for ours, theirs in zip(used, fresh, strict=True):
+            torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+            ours[0]["features"].fill_(-1)
+        used.dataset[0][0]["features"].fill_(-1)
