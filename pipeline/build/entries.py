@@ -57,6 +57,7 @@ class Entry:
     key: str
     unit: Unit
     seen: dict[File, Fingerprint]
+    size: int
 
     @classmethod
     def of(cls, row: dict[str, Any]) -> "Entry":
@@ -64,11 +65,8 @@ class Entry:
         files = {f["role"]: _file(f) for f in row["files"]}
         seen = {files[f["role"]]: Fingerprint(f["size"], f["stamp"], f["sha256"]) for f in row["files"]}
         data, probe = (json.loads(row.get(name) or "null") for name in ("data", "probe"))
-        return cls(row["key"], Unit(row["unit"], files, data, row["prefix"], row["ids"], row["bulk"], probe), seen)
-
-    @property
-    def size(self) -> int:
-        return sum(each.size for each in self.seen.values())
+        unit = Unit(row["unit"], files, data, row["prefix"], row["ids"], row["bulk"], probe)
+        return cls(row["key"], unit, seen, sum(each.size for each in seen.values()))
 
     def has_changed(self) -> bool:
         """If so, what was read must not be cached under the old content's key."""

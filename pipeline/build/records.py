@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from pipeline.recipes.protocol import Chunk, Recipe, Record, Records, Unit, meta
 from pipeline.recipes.verdicts import STATUSES
 from pipeline.store.arrays import Arrays
 from pipeline.store.fields import Fields, Lookup, Scale, text_vocabularies
-from pipeline.store.hashing import hash_keys
+from pipeline.store.hashing import hash_each, hash_keys
 from pipeline.store.records import DICTIONARIES, KEY, METADATA
 from pipeline.store.tables import CODED, as_arrow, distinct, numbers
 
@@ -25,6 +24,7 @@ COLUMNS = pa.schema(
         **dict.fromkeys(("samples", *COUNTS), pa.int32()),
     }
 )
+_NAMES, _NO_TEXTS = COLUMNS.names, pa.nulls(0, pa.string())
 
 
 def key_columns(recipe: Recipe[Any]) -> list[str]:
@@ -36,47 +36,52 @@ class Converter:
         self._recipe, self._fields = recipe, recipe.fields()
         self._metadata = metadata_schema(recipe.metadata)
         self._vocabularies = text_vocabularies(self._fields)
+        keys = (pa.field(KEY + kind, pa.uint64()) for kind in recipe.keys)
+        self._row = pa.struct([*COLUMNS, *keys, *(each.with_name(METADATA + each.name) for each in self._metadata)])
+        self._known = {"keys": recipe.keys, "metadata": self._metadata.names}
 
     def convert(self, unit: Unit, chunk: Chunk) -> tuple[pa.Table, Arrays]:
         """Raises BuildError where the recipe broke the protocol."""
         records = chunk.records
-        columns = self._of_columns(records) if isinstance(records, Records) else self._of_rows(records)
+        table = self._of_columns(records) if isinstance(records, Records) else self._of_rows(records)
         if not self._recipe.keys:
             content = "".join(sorted(file.sha256 for file in unit.files.values())) or repr(unit.data)
-            columns[KEY + "content"] = hash_keys(content, pa.array([f"#{id}" for id in columns["id"].to_pylist()]))
-        size, has_samples = len(columns["id"]), numbers(columns["samples"]).any()
-        arrays, dictionaries = _code_text(self._fields, chunk.arrays if has_samples else {})
+            keys = hash_each(content, (f"#{id}".encode() for id in table["id"].to_pylist()))
+            table = table.append_column(KEY + "content", as_arrow(keys))
+        arrays, dictionaries = _code_text(self._fields, chunk.arrays if numbers(table["samples"]).any() else {})
         if self._vocabularies:
-            lists = [dictionaries.get(name, pa.array([], pa.string())) for name in self._vocabularies]
-            inner = pa.ListArray.from_arrays(np.cumsum([0, *map(len, lists)]), pa.concat_arrays(lists))
-            bounds = np.minimum(np.arange(size + 1), 1) * len(lists)
-            columns[DICTIONARIES] = pa.ListArray.from_arrays(bounds, inner)
+            lists = [dictionaries.get(name, _NO_TEXTS) for name in self._vocabularies]
+            inner = pa.ListArray.from_arrays(as_arrow(np.cumsum([0, *map(len, lists)])), pa.concat_arrays(lists))
+            bounds = np.minimum(np.arange(len(table) + 1), 1) * len(lists)
+            table = table.append_column(DICTIONARIES, pa.ListArray.from_arrays(as_arrow(bounds), inner))
         _check_spans(self._fields, arrays)
         for name, field in self._fields.items():
             if isinstance(field.step, Scale) and np.isinf(arrays.get(field.array, 0)).any():
                 raise BuildError(f"bad array: {name!r} holds an infinity, which has no range")
-        return pa.table(columns), arrays
+        return table, arrays
 
-    def _of_rows(self, records: Sequence[Record]) -> dict[str, pa.Array]:
+    def _of_rows(self, records: Sequence[Record]) -> pa.Table:
+        """In one call to Arrow, since each costs more than a small unit does."""
         for record in records:
             self._check(record)
-        columns = {name: _column(tuple(getattr(record, name) for record in records), name) for name in COLUMNS.names}
-        columns["samples"] = pa.array([r.samples if r.status == "kept" else 0 for r in records], pa.int32())
+        columns = {name: [getattr(record, name) for record in records] for name in _NAMES}
+        columns["samples"] = [record.samples if record.status == "kept" else 0 for record in records]
         for kind in self._recipe.keys:
-            values = (record.keys.get(kind) for record in records)
-            columns[KEY + kind] = hash_keys(kind, pa.array([v if v is None else str(v) for v in values], pa.string()))
-        for column in self._metadata:
-            columns[METADATA + column.name] = pa.array([r.metadata.get(column.name) for r in records], column.type)
-        return columns
+            texts = [b"" if (key := record.keys.get(kind)) is None else str(key).encode() for record in records]
+            hashes = zip(hash_each(kind, texts).tolist(), texts, strict=True)
+            columns[KEY + kind] = [hashed if text else None for hashed, text in hashes]
+        metadata = ([record.metadata.get(name) for record in records] for name in self._known["metadata"])
+        rows = pa.array(list(zip(*columns.values(), *metadata, strict=True)), self._row)
+        return pa.Table.from_struct_array(rows)
 
     def _check(self, record: Record) -> None:
         if record.status not in STATUSES or record.samples < 0:
             raise BuildError(f"bad record: {record.status!r} with {record.samples} samples")
-        for part, known in (("keys", self._recipe.keys), ("metadata", self._metadata.names)):
+        for part, known in self._known.items():
             for name in getattr(record, part).keys() - known:
                 raise BuildError(f"bad record: the recipe's `{part}` does not declare {name!r}. {suggest(name, known)}")
 
-    def _of_columns(self, records: Records) -> dict[str, pa.Array]:
+    def _of_columns(self, records: Records) -> pa.Table:
         size, verdicts = len(records.ids), records.verdicts
         columns = {
             "id": records.ids,
@@ -89,17 +94,7 @@ class Converter:
         for kind in self._recipe.keys:
             keys = records.keys[kind]
             columns[KEY + kind] = keys if keys.type == pa.uint64() else hash_keys(kind, keys)
-        return columns | {METADATA + c.name: records.metadata[c.name].cast(c.type) for c in self._metadata}
-
-
-def _column(values: tuple[Any, ...], name: str) -> pa.Array:
-    """Units of one record mostly repeat each other's values, and each new array costs more than a small unit does."""
-    return (_remembered if len(values) == 1 else _remembered.__wrapped__)(values, name)
-
-
-@lru_cache(maxsize=1024)
-def _remembered(values: tuple[Any, ...], name: str) -> pa.Array:
-    return pa.array(values, COLUMNS.field(name).type)
+        return pa.table(columns | {METADATA + c.name: records.metadata[c.name].cast(c.type) for c in self._metadata})
 
 
 def _code_text(fields: Fields, given: Any) -> tuple[Arrays, dict[str, pa.Array]]:

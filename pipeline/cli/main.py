@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import json
 import os
 from pathlib import Path
@@ -31,6 +33,9 @@ def main() -> None:
 
     Reads pipeline.yaml in this folder, or the file in PIPELINE_CONFIG.
     """
+    # Imports and a large catalog make millions of objects that stay, which Python would walk again and again.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 for command in COMMANDS:

@@ -11,7 +11,7 @@ from pipeline.errors import StoreError, as_declared
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.records import METADATA, column_named, record_reader
 from pipeline.store.runs import Whole
-from pipeline.store.tables import as_arrow, codes_in, numbers, or_else, plain
+from pipeline.store.tables import as_arrow, codes_in, numbers, or_else, plain, read_rows
 from pipeline.store.version import Version
 
 
@@ -21,7 +21,8 @@ class Origins:
     version: Version
 
     def ledger(self, metadata: Sequence[str]) -> pa.Table:
-        table = self._read("sample_id", "split", "status", "reason", "samples", "failed_samples", "sample_reason")
+        names = ("sample_id", "split", "status", "reason", "samples", "failed_samples", "sample_reason")
+        table = self.folder.table(self.version.records, (*names, "chunk", "position"))
         table, partly = plain(table), numbers(table["failed_samples"]) > 0
         if partly.any():
             table = table.set_column(
@@ -31,20 +32,26 @@ class Origins:
             )
         return self._with_metadata(table.drop_columns(["failed_samples", "sample_reason"]), metadata)
 
-    def of_split(self, split: str, metadata: Sequence[str]) -> pa.Table:
-        """The `sample_id`, `samples` and metadata of each record in which samples start, in their order."""
-        table = self._read("sample_id", "samples", "split")
-        rows = np.flatnonzero((codes_in(table["split"], [split]) == 0) & (numbers(table["samples"]) > 0))
-        return self._with_metadata(table.drop_columns("split").take(as_arrow(rows)), metadata)
+    def of_split(self, split: str, metadata: Sequence[str]) -> tuple[Whole, pa.Table]:
+        """The records in which samples start, in their order: how many do, and the `sample_id` and metadata."""
+        rows, samples = self._rows(split)
+        return samples, self._at(rows, metadata)
 
     def of_samples(self, split: str, metadata: Sequence[str] = ()) -> Callable[[Whole], pa.Table]:
         """What gives the `sample_id` and metadata of the record that each of some samples came from."""
-        table = self.of_split(split, metadata)
-        ends, table = np.cumsum(numbers(table[1])), table.remove_column(1).combine_chunks()
-        return lambda samples: table.take(as_arrow(np.searchsorted(ends, samples, side="right")))
+        rows, samples = self._rows(split)
+        ends = np.cumsum(samples)
+        return lambda chosen: self._at(rows[np.searchsorted(ends, chosen, side="right")], metadata)
 
-    def _read(self, *columns: str) -> pa.Table:
-        return self.folder.table(self.version.records, [*columns, "chunk", "position"])
+    def _rows(self, split: str) -> tuple[Whole, Whole]:
+        table = self.folder.table(self.version.records, ("samples", "split"))
+        samples = numbers(table["samples"])
+        rows = np.flatnonzero((codes_in(table["split"], [split]) == 0) & (samples > 0))
+        return rows, samples[rows].astype(np.int64)
+
+    def _at(self, rows: Whole, metadata: Sequence[str]) -> pa.Table:
+        held = self.folder.checked(self.version.records)
+        return self._with_metadata(read_rows(held.paths[0], ("sample_id", "chunk", "position"), rows), metadata)
 
     @as_declared()
     def _with_metadata(self, table: pa.Table, names: Sequence[str]) -> pa.Table:

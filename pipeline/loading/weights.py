@@ -12,7 +12,7 @@ from pipeline.loading.origins import Origins
 from pipeline.loading.samples import Samples, counting
 from pipeline.store.records import find_column
 from pipeline.store.runs import Whole, offsets
-from pipeline.store.tables import as_arrow, distinct, numbers, or_else
+from pipeline.store.tables import as_arrow, distinct, or_else
 
 
 class Weights:
@@ -66,5 +66,5 @@ def _values(samples: Samples, name: str) -> tuple[Whole, Any]:
     if (column := find_column(name, version.metadata)) is None:
         known = suggest(name, [*single, *version.metadata])
         raise ValueError(f"{name!r} is neither a field of one value nor a metadata column. {known}")
-    records = Origins(samples.folder, version).of_split(samples.split, [column])
-    return numbers(records[1]).astype(np.int64), records[2]
+    counts, records = Origins(samples.folder, version).of_split(samples.split, [column])
+    return counts, records[1]

@@ -11,6 +11,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+_GROUP_ROWS = 1 << 18  # A few rows can then be read without the rest.
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -53,9 +55,8 @@ def write_table(path: Path, table: pa.Table) -> None:
         # Floats and hashes hardly compress.
         dense = {column.name for column in table.schema if column.type in (pa.float64(), pa.uint64())}
         codecs = {name: "none" if name in dense else "lz4" for name in table.column_names}
-        pq.write_table(
-            table, scratch, use_dictionary=coded, write_statistics=False, compression=codecs, write_batch_size=1 << 16
-        )
+        sizes = {"write_batch_size": 1 << 16, "row_group_size": _GROUP_ROWS}
+        pq.write_table(table, scratch, use_dictionary=coded, write_statistics=False, compression=codecs, **sizes)
 
 
 def copy(source: Path, path: Path) -> None:

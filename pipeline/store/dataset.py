@@ -123,11 +123,15 @@ class DatasetFolder:
         return self.files.where(file.path)
 
     def table(self, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:
+        held = self.checked(file)
+        return read_table(held.paths[0], columns)
+
+    def checked(self, file: StoredFile) -> Held:
         """Its checksum is tested, where that takes no time to speak of."""
         held = self.hold([file])
         if file.sha256 and not held.lease and file.size <= _SMALL and file_digest(held.paths[0]) != file.sha256:
             raise StoreError(f"{self.where(file)} does not match its checksum. {_MEND}")
-        return read_table(held.paths[0], columns)
+        return held
 
     def hold(self, files: Sequence[StoredFile | Piece], wait: bool = True) -> Held:
         """Each on the local disk, and at its full size. Without `wait`, a cache that others fill is NoRoom at once."""

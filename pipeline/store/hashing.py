@@ -1,5 +1,7 @@
 """64-bit hashes of group keys. Splits follow from them, so they never change."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,13 +29,16 @@ def mix(values: Hashes, key: str) -> Hashes:
     return mixed
 
 
+def hash_each(kind: str, texts: Iterable[bytes]) -> Hashes:
+    return mix(np.fromiter(map(xxh3_64_intdigest, texts), np.uint64), kind)
+
+
 def hash_keys(kind: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """They differ by kind. A missing or empty value is no key, and gives null."""
     values, codes = distinct(column)
     texts = values.cast(pa.string()).cast(pa.binary())
     each = (text or b"" for at in range(0, len(texts), _AT_ONCE) for text in texts[at : at + _AT_ONCE].to_pylist())
-    hashes = mix(np.fromiter(map(xxh3_64_intdigest, each), np.uint64, len(texts)), kind)
-    return as_arrow(hashes[codes], (or_else(pc.binary_length(texts), 0) > 0)[codes])
+    return as_arrow(hash_each(kind, each)[codes], (or_else(pc.binary_length(texts), 0) > 0)[codes])
 
 
 def present(keys: pa.Array | pa.ChunkedArray) -> tuple[Hashes, NDArray[np.bool_]]:

@@ -1,7 +1,7 @@
 """Reading Parquet tables, and Arrow columns as numpy arrays."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +16,35 @@ from pipeline.errors import StoreError
 CODED = pa.dictionary(pa.int32(), pa.string())
 
 
-def read_table(path: Path | pa.BufferReader, columns: Sequence[str] | None = None) -> pa.Table:
+@contextmanager
+def _opened(path: Path | pa.BufferReader) -> Iterator[pq.ParquetFile]:
     try:
         # `pq.read_table` would import pandas and the dataset engine.
         with pq.ParquetFile(path, pre_buffer=False) as file:
-            if file.num_row_groups < 2:
-                return file.read(columns)
-            # At once it would take twice the table's room.
-            return pa.concat_tables(file.read_row_group(at, columns) for at in range(file.num_row_groups))
+            yield file
     except (OSError, pa.ArrowException) as error:
         raise StoreError(f"{path} can't be read: {error}") from error
+
+
+def _groups(file: pq.ParquetFile, groups: Sequence[int], columns: Sequence[str] | None) -> pa.Table:
+    if len(groups) < 2:
+        return file.read_row_groups(groups, columns)
+    return pa.concat_tables(file.read_row_group(at, columns) for at in groups)  # At once it would take twice the room.
+
+
+def read_table(path: Path | pa.BufferReader, columns: Sequence[str] | None = None) -> pa.Table:
+    with _opened(path) as file:
+        return _groups(file, range(file.num_row_groups), columns)
+
+
+def read_rows(path: Path, columns: Sequence[str], rows: NDArray[np.int64]) -> pa.Table:
+    """Reads only the row groups that hold them."""
+    with _opened(path) as file:
+        sizes = np.array([file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)], np.int64)
+        group = np.searchsorted(np.cumsum(sizes), rows, side="right")
+        used = np.unique(group)
+        sizes[used] = 0
+        return _groups(file, used.tolist(), columns).take(as_arrow(rows - np.cumsum(sizes)[group]))
 
 
 def table_of(data: bytes | None) -> pa.Table | None:
