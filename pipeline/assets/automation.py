@@ -2,15 +2,20 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import dagster as dg
 
 from pipeline.assets.dataset import group_name
+from pipeline.assets.orphans import fail_killed_runs
+from pipeline.build import fitted
 from pipeline.build.catalog import source_signature
 from pipeline.build.context import Build
 from pipeline.config.load import Project, load_project
 from pipeline.errors import PipelineError, printable
+
+_AGAIN = "shardwright/second_try"
 
 
 def job(name: str, description: str, assets: Iterable[dg.AssetsDefinition]) -> Any:
@@ -26,6 +31,17 @@ def schedule(target: Any, cron: str, timezone: str) -> dg.ScheduleDefinition:
         description=target.description,
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
+
+
+def _is_published(build: Build) -> bool:
+    with suppress(PipelineError):
+        return bool(fitted.STEP.current(build).facts["_version"] == build.folder.latest())
+    return False
+
+
+def _failed_once(context: dg.SensorEvaluationContext) -> bool:
+    runs = context.instance.get_runs(dg.RunsFilter(tags={"dagster/sensor_name": context.sensor_name}), limit=1)
+    return any(run.status == dg.DagsterRunStatus.FAILURE and _AGAIN not in run.tags for run in runs)
 
 
 def source_sensor(project: Project, name: str, target: Any) -> dg.SensorDefinition:
@@ -44,8 +60,10 @@ def source_sensor(project: Project, name: str, target: Any) -> dg.SensorDefiniti
             now = source_signature(build)
         except PipelineError as error:
             return dg.SkipReason(printable(str(error)))
-        is_built = now == build.facts("catalog").get("_signature") and seen is None
+        is_built = seen is None and now == build.facts("catalog").get("_signature") and _is_published(build)
         context.update_cursor(json.dumps([now, now if now == seen or is_built else requested]))
+        if now == requested and _failed_once(context):  # It may have been interrupted, or lost its connection.
+            return dg.RunRequest(tags={_AGAIN: "true"})
         if is_built or now == requested:
             return dg.SkipReason("The source has not changed.")
         return dg.RunRequest() if now == seen else dg.SkipReason("The source has changed; waiting for it to settle.")
@@ -60,7 +78,8 @@ def config_sensor(project: Project) -> dg.SensorDefinition:
         minimum_interval_seconds=project.config.settle_seconds,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    def notice() -> dg.SkipReason:
+    def notice(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        fail_killed_runs(context.instance)  # They may fill the queue, so that no run starts and does this.
         if project.is_outdated:
             raise dg.Failure(f"{project.path} has changed. Runs use it already; reload the definitions for the rest.")
         return dg.SkipReason("The definitions follow the config.")

@@ -12,6 +12,7 @@ from typing import Any
 import dagster as dg
 
 from pipeline.assets.metadata import headline, metadata
+from pipeline.assets.orphans import alive, fail_killed_runs
 from pipeline.build.context import Build
 from pipeline.build.locks import holding, store_lock
 from pipeline.build.runs import run_step, spec_valid
@@ -61,8 +62,11 @@ class _Turn(ExitStack):
 
 
 @dg.resource(description="Makes overlapping runs wait for each other.")
-def _turn() -> Iterator[_Turn]:
+def _turn(context: dg.InitResourceContext) -> Iterator[_Turn]:
     with _Turn() as turn:
+        if context.instance and context.run:
+            fail_killed_runs(context.instance)
+            turn.enter_context(alive(context.instance, context.run.run_id))
         yield turn
 
 

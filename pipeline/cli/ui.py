@@ -15,6 +15,7 @@ from pipeline.config.load import Project, config_digest
 def serve(project: Project, port: int) -> int:
     home = dagster_home(project)
     settings = {
+        "DAGSTER_SENSOR_GRPC_TIMEOUT_SECONDS": "900",  # Listing a large source can take more than the usual minute.
         **os.environ,
         "DAGSTER_HOME": str(home),
         "PIPELINE_CONFIG": str(project.path),

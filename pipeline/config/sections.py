@@ -14,10 +14,17 @@ EMPTY: Any = Field(default={}, validate_default=True)
 
 
 def _cron(text: str) -> str:
-    from croniter import croniter
+    from croniter import CroniterBadDateError, croniter
 
-    if not (croniter.is_valid(text) and len(text.split()) in (1, 5)):
+    # Dagster has an older croniter of its own, which knows no W for the nearest weekday.
+    if not (
+        croniter.is_valid(text) and len(parts := text.split()) in (1, 5) and "w" not in "".join(parts[2:3]).lower()
+    ):
         raise ValueError('should be a cron line of five fields, such as "0 3 * * *"')
+    try:
+        croniter(text).get_next()
+    except CroniterBadDateError:
+        raise ValueError("should name a day that there is") from None
     return text
 
 

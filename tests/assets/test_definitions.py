@@ -56,7 +56,7 @@ def test_loaded_definitions_never_ignore_an_edited_config(songs):
         metadata_of(definitions.resolve_job_def("build_all").execute_in_process(), "samples")["excluded records"] == 6
     )
     with pytest.raises(dg.Failure, match=r"pipeline\.yaml has changed"):
-        definitions.resolve_sensor_def("shardwright_config")()
+        definitions.resolve_sensor_def("shardwright_config")(dg.build_sensor_context(dg.DagsterInstance.ephemeral()))
 
 
 def test_a_datasets_own_schedule_replaces_the_global_one(songs):
@@ -73,12 +73,15 @@ def test_a_datasets_own_schedule_replaces_the_global_one(songs):
         for each in definitions.schedules
     }
     assert groups == {("0 3 * * *", "Asia/Tokyo", "RUNNING"): {"data"}, ("0 4 * * *", "Asia/Tokyo", "RUNNING"): {"all"}}
+    for line in ("0 3 15W * *", "0 0 30 2 *", "0 0 31 4 *"):  # Dagster can't load these, or never runs them.
+        assert f"schedule: got {line!r}; should" in songs.configure({"schedule": line}).refused()
     assert "Did you mean 'Asia/Tokyo'" in songs.configure({"timezone": "Asia/Tokio"}).refused()
 
 
 def test_the_sensor_waits_for_a_change_to_settle_and_sees_one_that_is_undone(songs):
     songs.configure(watch=True).build()
-    sensor, context = build_definitions(songs.config).resolve_sensor_def("watch_data"), dg.build_sensor_context()
+    sensor = build_definitions(songs.config).resolve_sensor_def("watch_data")
+    context = dg.build_sensor_context(dg.DagsterInstance.ephemeral(), sensor_name=sensor.name)
 
     def fires(ticks):
         return [isinstance(sensor(context), dg.RunRequest) for _ in range(ticks)]
@@ -89,6 +92,37 @@ def test_the_sensor_waits_for_a_change_to_settle_and_sees_one_that_is_undone(son
         assert fires(1) == [False]
         write_set(songs.source / "set 0", seed)
         assert fires(3) == [False, True, False]
+    tags = {}
+    for expected in (True, False):
+        tags |= {"dagster/sensor_name": sensor.name}
+        context.instance.add_run(dg.DagsterRun("build_data", tags=tags, status=dg.DagsterRunStatus.FAILURE))
+        answer = sensor(context)
+        assert isinstance(answer, dg.RunRequest) == expected
+        tags = dict(getattr(answer, "tags", {}))
+
+
+def test_a_new_sensor_builds_what_an_unfinished_build_only_listed(songs):
+    songs.configure(watch=True).build()
+    write_set(songs.source / "set 0", 21)
+    assert songs.dagster("data/catalog").returncode == 0
+    sensor = build_definitions(songs.config).resolve_sensor_def("watch_data")
+    context = dg.build_sensor_context(dg.DagsterInstance.ephemeral(), sensor_name=sensor.name)
+    assert [isinstance(sensor(context), dg.RunRequest) for _ in range(3)] == [False, True, False]
+
+
+def test_a_killed_run_is_marked_as_failed_and_a_live_one_is_not(tmp_path):
+    space = Workspace(tmp_path, recipe="tests.support.recipes:Scripted", split={"val": 0})
+    write_scripts(space, a={"waits_for": str(tmp_path / "never")})
+    sensor = build_definitions(space.config).resolve_sensor_def("shardwright_config")
+    with space.start("-m", "pipeline", "build") as process:
+        next(line for line in process.stdout if "encoding" in line)
+        with dg.DagsterInstance.from_config(str(tmp_path / "store/.dagster")) as instance:
+            for expected in ("STARTED", "FAILURE"):
+                sensor(dg.build_sensor_context(instance))
+                statuses = [run.status.name for run in instance.get_runs()]
+                process.kill()
+                process.wait()
+                assert statuses == [expected]
 
 
 def test_a_team_can_merge_the_definitions_and_depend_on_a_manifest(songs):
