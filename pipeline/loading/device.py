@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -27,11 +27,29 @@ def _finish(field: Field, stored: torch.Tensor) -> torch.Tensor:
     return values
 
 
+def has_gpu() -> bool:
+    """`torch.cuda.is_available` would start the driver, and processes that are forked later could then not."""
+    return torch.cuda.device_count() > 0
+
+
+def _pin(values: Any) -> Any:
+    """A map may return anything. Pinning keeps strides, and can't copy into those of `expand`."""
+    if not (isinstance(values, torch.Tensor) and values.is_cpu and values.layout == torch.strided):
+        return values
+    return (values.contiguous() if 0 in values.stride() else values).pin_memory()
+
+
+@cache
+def _side_stream(index: int) -> torch.cuda.Stream:
+    """One for good, since memory that is freed is used again only on its own stream."""
+    return torch.cuda.Stream(index)  # type: ignore[no-untyped-call]
+
+
 def find_device(device: str | int | torch.device | None) -> torch.device | None:
     """None for the host."""
     if device is None or (found := torch.device(device)).type == "cpu":
         return None
-    if found.type == "cuda" and not torch.cuda.is_available():
+    if found.type == "cuda" and not has_gpu():
         raise ValueError(f"device is {device!r}, and torch finds no GPU here.")
     return found
 
@@ -41,20 +59,22 @@ def pinned(batches: Iterable[Any]) -> Iterator[Any]:
 
     def pin(batch: Any) -> Any:
         with torch.cuda.device(index):  # A new thread would otherwise open the first GPU, in every rank.
-            return each_leaf(lambda each: each.pin_memory() if isinstance(each, torch.Tensor) else each, batch)
+            return each_leaf(_pin, batch)
 
     return threaded(pin, batches, 2)
 
 
 def on_device(batches: Iterable[Any], device: torch.device, unfinished: Fields) -> Iterator[Any]:
     """A thread pins each batch, copies it on a side stream, and finishes the `unfinished` fields there."""
-    stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
+    stream = None
+    if device.type == "cuda":
+        stream = _side_stream(torch.cuda.current_device() if device.index is None else device.index)
     target = stream.device if stream else device
 
     def move(values: Any) -> Any:
         if not isinstance(values, torch.Tensor):
             return values
-        return values.pin_memory().to(target, non_blocking=True) if stream and values.is_cpu else values.to(target)
+        return _pin(values).to(target, non_blocking=True) if stream and values.is_cpu else values.to(target)
 
     def send(batch: Any) -> tuple[Any, Any]:
         with (
@@ -76,5 +96,5 @@ def on_device(batches: Iterable[Any], device: torch.device, unfinished: Fields) 
 
 def _used_on(stream: torch.cuda.Stream, values: Any) -> None:
     """Otherwise its memory could be given out again on the side stream while the consumer still reads it."""
-    if isinstance(values, torch.Tensor):
+    if isinstance(values, torch.Tensor) and values.layout == torch.strided:
         values.record_stream(stream)

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from pipeline.loading.capacity import warn_if_too_large
 from pipeline.loading.chain import Chain
 from pipeline.loading.dataset import SplitDataset
-from pipeline.loading.device import compact, find_device, on_device, pinned
+from pipeline.loading.device import compact, find_device, has_gpu, on_device, pinned
 from pipeline.loading.order import Positions
 from pipeline.loading.plan import Stretch
 from pipeline.loading.prefetch import read_ahead
@@ -54,7 +54,7 @@ class Loader(DataLoader[Any]):
             batch_sampler=Tickets(sampler),  # type: ignore[arg-type]
             collate_fn=as_it_is,
             num_workers=workers,
-            pin_memory=settings.pin_memory and torch.cuda.is_available(),
+            pin_memory=settings.pin_memory and has_gpu(),
             persistent_workers=settings.persistent_workers and workers > 0,
             prefetch_factor=settings.prefetch_factor if workers else None,
         )
@@ -95,7 +95,7 @@ class Loader(DataLoader[Any]):
         batches = self._batches(this)
         if self.device:
             batches = on_device(batches, self.device, self._unfinished)
-        elif self.pin_memory:
+        elif self.pin_memory and torch.cuda.is_available():
             batches = pinned(batches)
         for this.delivered, batch in enumerate(batches, 1):
             yield batch

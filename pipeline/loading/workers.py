@@ -84,7 +84,9 @@ class Workers:
             persistent_workers=self._settings.persistent_workers,
             prefetch_factor=self._settings.prefetch_factor,
             multiprocessing_context=self._context,
-            generator=torch.Generator(),  # It would otherwise draw a seed from the model's generator.
+            generator=torch.Generator(
+                torch.get_default_device()
+            ),  # It would otherwise draw a seed from the model's generator.
         )
 
     def batches(self, this: Pass) -> Generator[Any, None, None]:
@@ -106,7 +108,7 @@ class Workers:
                 yield batch
                 if self.retired:
                     return
-        except Exception:
+        except (Exception, KeyboardInterrupt):  # Ctrl-C ends the workers too.
             keep = False
             raise
         finally:
