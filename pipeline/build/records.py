@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline.errors import BuildError, suggest
+from pipeline.errors import BuildError, in_bytes, suggest
 from pipeline.recipes.protocol import Chunk, Recipe, Record, Records, Unit, metadata_schema
 from pipeline.recipes.verdicts import STATUSES
 from pipeline.store.arrays import Arrays
@@ -24,6 +24,7 @@ COLUMNS = pa.schema(
         **dict.fromkeys(("samples", *COUNTS), pa.int32()),
     }
 )
+_MOST_BYTES = 2 * 10**9  # An array is one Parquet page, whose size is an int32.
 _NAMES, _NO_TEXTS = COLUMNS.names, pa.nulls(0, pa.string())
 
 
@@ -104,6 +105,8 @@ def _code_text(fields: Fields, given: Any) -> tuple[Arrays, dict[str, pa.Array]]
     for name, values in given.items():
         if name not in steps:
             arrays[name] = np.atleast_1d(values)
+            if arrays[name].nbytes > _MOST_BYTES:
+                raise BuildError(f"bad array: {name!r} takes over {in_bytes(_MOST_BYTES)}. Yield smaller chunks")
             if arrays[name].dtype.kind not in "biuf" or not arrays[name].dtype.isnative:
                 raise BuildError(f"bad array: {name!r} holds {arrays[name].dtype}. Text needs Lookup(text=True)")
             continue

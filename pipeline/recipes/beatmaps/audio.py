@@ -3,7 +3,11 @@
 import errno
 import math
 import os
+import shutil
+import struct
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
@@ -24,6 +28,7 @@ _SILENCE = 1e-4  # Of full scale: three steps of 16-bit audio, which dither alon
 _LEAST_POWER = 1e-10
 _READ_FRAMES = 1 << 16
 _FFT_VALUES = 1 << 17  # Per block of frames, to stay in cache.
+_FRAME_SPREAD = 20  # An MP3's largest frame over its smallest: 160 and 8 kbit/s.
 _SYSTEM_ERROR = 2  # libsndfile's SF_ERR_SYSTEM
 
 Wave = NDArray[np.float32]
@@ -72,8 +77,7 @@ def analyse(path: str, name: str, options: BeatmapOptions) -> Song:
 def _decode(path: str, name: str, rate: int) -> Iterator[Wave | None]:
     """Mono blocks at `rate`, then None."""
     try:
-        # By path, since libsndfile finds an MP3 behind leading junk only by the name's ending.
-        with _Stream(os.fsencode(path)) as file:
+        with _opened(path) as file:
             if file.samplerate < limits.LEAST_SAMPLE_RATE:
                 raise Failed(f"audio can't be used: {name!r} has {file.samplerate} samples a second")
             _check_length(name, file.frames if file.format in ("WAV", "FLAC") and file.frames < 2**62 else 0, file)
@@ -86,6 +90,8 @@ def _decode(path: str, name: str, rate: int) -> Iterator[Wave | None]:
                 wave = convert(block @ mix)
                 made += len(wave)
                 yield wave
+            if file.format == "OGG" and read < file.frames < 2**62:  # libsndfile skips a bad page without a word.
+                raise Failed(f"audio can't be decoded: {name!r} has a damaged part. Download the set again")
             tail = convert(np.zeros(0, np.float32), last=True)
             missing = max(math.ceil(read * (rate / file.samplerate)) - made, 0)
             yield np.pad(tail[:missing], (0, max(missing - len(tail), 0)))
@@ -97,6 +103,27 @@ def _decode(path: str, name: str, rate: int) -> Iterator[Wave | None]:
         raise Failed(
             f"audio can't be decoded: {name!r} is damaged, or not MP3, Ogg, WAV or FLAC. Download the set again"
         ) from error
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[_Stream]:
+    """By path, since libsndfile finds an MP3 behind leading junk only by the name's ending.
+
+    Where an MP3 doesn't state its length, libsndfile stops at a guess: the file's size over its first frame's. So a
+    copy is read, which ends in a tag that is all hole, and large enough to put that guess past any real end.
+    """
+    with _Stream(os.fsencode(path)) as file:
+        if file.format != "MP3":
+            yield file
+            return
+    with tempfile.NamedTemporaryFile(suffix=".mp3") as copy:
+        with open(path, "rb") as original:
+            shutil.copyfileobj(original, copy)
+        hole = min(copy.tell() * _FRAME_SPREAD, 2**31 - 1)
+        copy.write(b"APETAGEX" + struct.pack("<4I8x", 2000, hole, 0, 0))  # The decoder passes over it, in silence.
+        copy.truncate(copy.tell() + hole)
+        with _Stream(os.fsencode(copy.name)) as file:
+            yield file
 
 
 def _check_length(name: str, frames: int, file: _Stream) -> None:

@@ -45,7 +45,7 @@ class _Playable:
 
 class Beatmaps(Recipe[BeatmapOptions]):
     Options = BeatmapOptions
-    revision = 1
+    revision = 2
     keys = ("song", "set_id", "audio")
     unit_is_group = True
     metadata = _METADATA
@@ -164,7 +164,7 @@ class Beatmaps(Recipe[BeatmapOptions]):
         if (late := int((starts > song.seconds * 1000).sum())) * 10 > len(starts):
             raise Failed(
                 f"notes past the audio's end: {late} of {len(starts)} come after {chart.audio!r} ends "
-                f"at {song.seconds:.1f} s. It may be cut off, another song's, or a VBR MP3 without a length header"
+                f"at {song.seconds:.1f} s. It may be cut off, damaged, joined from several files, or another song's"
             )
         targets = np.arange(options.context_events, len(events))
         seconds = events.seconds[targets - (options.anchor == "previous")]

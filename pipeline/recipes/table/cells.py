@@ -55,9 +55,10 @@ class Cells:
         return pc.if_else(pc.is_in(pc.ascii_lower(text), _NO_NUMBER), None, text)
 
     def _without_sentinels(self, values: Floats) -> Floats:
+        kind = np.dtype(f"f{self._column.type.byte_width if pa.types.is_floating(self._column.type) else 8}").type
         for written in self._missing:
-            with suppress(ValueError):
-                values = np.where(values == float(written), np.nan, values)
+            with suppress(ValueError), np.errstate(over="ignore"):  # A float32 column holds -999.9 as -999.90002.
+                values = np.where(values == kind(float(written)), np.nan, values)
         return values
 
     @once

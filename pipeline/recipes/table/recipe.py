@@ -30,7 +30,7 @@ _LABELS = {
 
 class Table(Recipe[TableOptions]):
     Options = TableOptions
-    revision = 1
+    revision = 2
     keys = ("row",)
     keeps_order = True
     flat = True

@@ -14,6 +14,7 @@ from itertools import chain, islice
 from typing import Any, TextIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipeline.decoding import as_text
@@ -38,6 +39,7 @@ _TEXTS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 ENDINGS = (*_TEXTS, *(ending + ".gz" for ending in _TEXTS), ".parquet", ".pq", ".xlsx")
 
 _BLOCK_BYTES = 8 << 20
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DECLARED = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 _FILLED = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"[^<>]*>\s*<(?:\w+:)?(?:v|is|f)\b')
 
@@ -71,7 +73,9 @@ def read_rows(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
             first += rows.size
             names |= dict.fromkeys(rows.columns)
             check_columns(len(names))
-    except (pa.ArrowInvalid, RecursionError) as error:
+    except (pa.ArrowInvalid, RecursionError, OSError) as error:
+        if isinstance(error, OSError) and error.errno:  # Without one, it is how Arrow reports a damaged page.
+            raise
         raise Failed(f"damaged file: {error}") from error
     if not wanted.is_in(names):
         raise wanted.lacking(names) if names else Failed("empty file: it has no rows")
@@ -91,7 +95,9 @@ def _blocks(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
 
 
 def _parquet(path: str) -> Iterator[Rows]:
-    with open(path, "rb") as stream, pq.ParquetFile(stream) as file:
+    # By default the whole file would be held, checksums ignored, and Spark's 9999-12-31 wrap to 1816.
+    careful = {"pre_buffer": False, "page_checksum_verification": True, "coerce_int96_timestamp_unit": "us"}
+    with open(path, "rb") as stream, pq.ParquetFile(stream, buffer_size=1 << 16, **careful) as file:
         names, footer = column_names(file.schema_arrow.names), file.metadata
         limits.at_most(limits.ROWS, footer.num_rows, "too many rows", "of them")
         size = sum(footer.row_group(at).total_byte_size for at in range(footer.num_row_groups))
@@ -107,7 +113,11 @@ def _flat(column: pa.Array) -> pa.Array:
         column = column.dictionary_decode()
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return column
+    if pa.types.is_duration(column.type):
+        return pc.divide(column.cast(pa.int64()).cast(pa.float64(), safe=False), _PER_SECOND[column.type.unit])
     try:
+        if pa.types.is_decimal(column.type) and column.type.scale == 3:  # As text, 1.234 could mean 1234.
+            column = column.cast(pa.decimal256(76, 4))
         return column.cast(pa.string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         return from_values(column.to_pylist())

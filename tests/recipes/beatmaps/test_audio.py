@@ -5,6 +5,7 @@ import soundfile
 
 from pipeline.recipes.beatmaps.audio import analyse
 from pipeline.recipes.beatmaps.options import BeatmapOptions
+from pipeline.recipes.protocol import Failed
 from tests.support.songs import sound
 
 
@@ -58,3 +59,23 @@ def test_padding_after_a_real_mp3_loses_none_of_it(corpus, tmp_path):
     (tmp_path / "padded.mp3").write_bytes(song.read_bytes() + bytes(2000))
     padded, whole = (analyse(str(path), "audio", BeatmapOptions()) for path in (tmp_path / "padded.mp3", song))
     assert padded.seconds == pytest.approx(whole.seconds, abs=0.06)
+
+
+def test_an_mp3_without_a_length_header_is_decoded_to_its_end_in_silence(tmp_path, capfd):
+    wave = np.concatenate([np.random.default_rng(0).uniform(-0.5, 0.5, 44100), np.zeros(7 * 44100)])
+    soundfile.write(path := tmp_path / "audio.mp3", wave, 44100, bitrate_mode="VARIABLE")
+    data = path.read_bytes()
+    path.write_bytes(data[data.index(data[:2], data.index(b"Xing")) :])
+    assert soundfile.info(path).duration < 4
+    capfd.readouterr()
+    assert analyse(str(path), "audio", BeatmapOptions()).seconds == pytest.approx(8, abs=0.06)
+    assert capfd.readouterr().err == ""
+
+
+def test_an_ogg_with_a_damaged_page_fails_rather_than_shift_the_rest(tmp_path):
+    soundfile.write(path := tmp_path / "audio.ogg", np.random.default_rng(0).uniform(-0.5, 0.5, 6 * 44100), 44100)
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(Failed, match="has a damaged part"):
+        analyse(str(path), "audio", BeatmapOptions())

@@ -1,0 +1,53 @@
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pipeline.recipes.tabular.formats import read_rows
+from pipeline.recipes.tabular.rows import Wanted
+
+DAYS = [datetime(9999, 12, 31, tzinfo=UTC), datetime(2020, 1, 1, tzinfo=UTC)]
+WAITS = [timedelta(seconds=5), timedelta(seconds=0.5)]
+
+
+@pytest.mark.parametrize(
+    ("column", "options", "expected"),
+    [
+        (pa.array([Decimal("1.234"), Decimal("12.500")]), {"decimal": ","}, [1.234, 12.5]),
+        (pa.array(DAYS, pa.timestamp("us")), {}, [day.timestamp() for day in DAYS]),
+        (pa.array(WAITS, pa.duration("ns")), {}, [5, 0.5]),
+        (pa.array(WAITS, pa.duration("ms")), {}, [5, 0.5]),
+        (pa.array([-999.9, 2], pa.float32()), {"missing_values": ["-999.9"]}, [2, 2]),
+    ],
+)
+def test_a_typed_column_keeps_its_meaning(table, column, options, expected):
+    rows = pa.table({"a": column, "label": ["x", "y"]})
+    pq.write_table(
+        rows,
+        table.source / "a.parquet",
+        use_deprecated_int96_timestamps=True,
+        store_schema="time" not in str(column.type),
+    )
+    table.configure(options={"label": "label", "scale": "none", **options}).build()
+    np.testing.assert_allclose(table.read("train")["features"][:, 0], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("place", [5, 4000])
+def test_a_flipped_bit_in_a_page_or_its_header_blocks(table, place):
+    rows, path = pa.table({"a": np.ones(1000), "label": np.arange(1000) % 2}), table.source / "a.parquet"
+    pq.write_table(rows, path, write_page_checksum=True, use_dictionary=False, compression="none")
+    pq.write_table(rows, table.source / "b.parquet")
+    data = bytearray(path.read_bytes())
+    data[place] ^= 0x84
+    path.write_bytes(data)
+    assert "a.parquet: damaged file" in table.blocked("failure_count")
+
+
+def test_a_large_file_is_not_held_whole(tmp_path):
+    values = np.random.default_rng(0).random(3_000_000)
+    pq.write_table(pa.table({"label": values}), tmp_path / "a.parquet", row_group_size=200_000)
+    before, blocks = pa.total_allocated_bytes(), read_rows(str(tmp_path / "a.parquet"), "a.parquet", Wanted(["label"]))
+    assert max(pa.total_allocated_bytes() for _ in blocks) - before < values.nbytes / 3
