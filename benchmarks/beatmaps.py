@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from benchmarks.measure import (
     HOME,
+    MANY_ROUNDS,
     build,
     command,
     consume,
@@ -69,7 +70,9 @@ def epoch() -> None:
     ours = {size: load_bundle(store, batch_size=size).train_loader for size in (16, 256)}
     mapped = as_tensordict(store, HOME / "tensordict")
     os.sync()
-    race("beatmaps, batch 256", ours[256], "TensorDict memmap", lambda: indexed_by_batch(mapped, 256), 2)
+    race(
+        "beatmaps, batch 256", ours[256], "TensorDict memmap", lambda: indexed_by_batch(mapped, 256), 2, 2, MANY_ROUNDS
+    )
     mapped = None
     shutil.rmtree(HOME / "tensordict")
     dataset = PerSample(store)

@@ -44,6 +44,20 @@ def images() -> tuple[Path, Path]:
     return HOME / "coco", store
 
 
+def singly_captioned() -> Path:
+    """A store of the same images, each of which is one sample."""
+
+    def write(folder: Path) -> None:
+        folder.mkdir()
+        for path in made_once(HOME / "coco", _write).glob("*.jpg"):
+            os.link(path, folder / path.name)
+            (folder / path.name).with_suffix(".txt").write_text(f"photo {path.stem}")
+
+    config, store = project("coco-single", recipe="captions", source=made_once(HOME / "coco-single", write))
+    build(config)
+    return store
+
+
 def epoch() -> None:
     folder, store = images()
     bundle, work = load_bundle(store, batch_size=BATCH), "COCO, 299 x 299, batch 64"

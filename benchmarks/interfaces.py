@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks import captions, script_cache, text
-from benchmarks.measure import HOME, cold_build, command, in_brief, made_once, project, race, rate, record
-from benchmarks.peers import as_tensordict, indexed_by_batch
+from benchmarks.measure import HOME, cold_build, command, in_brief, made_once, project, rate, record
+from benchmarks.peers import race_table
 from benchmarks.songs import library
 from benchmarks.tables import table
 from pipeline import load_bundle, open_manifest
@@ -102,8 +102,7 @@ def odd_shapes() -> None:
         ("500k x 64 table, batch 4,096", usual, 4096),
     ):
         command("pipeline", "build", PIPELINE_CONFIG=config)
-        mapped, ours = as_tensordict(store, HOME / "tensordict"), load_bundle(store, batch_size=size).train_loader
-        race(work, ours, "TensorDict memmap", partial(indexed_by_batch, mapped, size), 2, seconds=1)
+        race_table(work, store, size)
 
 
 BENCHMARKS = (odd_shapes, matrix)

@@ -20,6 +20,7 @@ import psutil
 HOME = Path(os.environ.get("BENCH_DIR", ".bench")).absolute()
 ROWS = HOME / "rows.jsonl"
 ROUNDS = 3
+MANY_ROUNDS = 15  # Where a round is short, and the ratio near its goal.
 
 
 class Run(NamedTuple):
@@ -138,9 +139,10 @@ def race(
     theirs: Callable[[], Iterable[Any]],
     goal: float | None,
     seconds: float = 2,
+    turns: int = ROUNDS,
 ) -> None:
     keep_memory()
-    rates = side_by_side({"ours": lambda: rate(ours, seconds), "peer": lambda: rate(theirs(), seconds)})
+    rates = side_by_side({"ours": lambda: rate(ours, seconds), "peer": lambda: rate(theirs(), seconds)}, turns)
     report_rates(work, peer, rates, goal)
 
 

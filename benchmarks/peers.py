@@ -1,7 +1,9 @@
 """Other ways to deliver the same samples."""
 
+import os
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,8 @@ import torch
 from tensordict import TensorDict
 from torch.utils.data import Dataset
 
-from pipeline import open_manifest
+from benchmarks.measure import HOME, MANY_ROUNDS, race
+from pipeline import load_bundle, open_manifest
 
 
 def as_tensordict(store: Path, folder: Path) -> TensorDict:
@@ -28,6 +31,22 @@ def indexed_by_batch(mapped: TensorDict, size: int) -> Iterator[tuple[Any, Any]]
     order = torch.randperm(len(mapped))
     for start in range(0, len(order), size):
         yield mapped[order[start : start + size]], None
+
+
+def gathered(arrays: dict[str, Any], size: int) -> Iterator[tuple[Any, Any]]:
+    """About the best that a loader can do: no files, no checks and no scaling."""
+    for rows in torch.randperm(len(arrays["labels"])).split(size):
+        yield {name: torch.from_numpy(values.take(rows.numpy(), axis=0)) for name, values in arrays.items()}, None
+
+
+def race_table(work: str, store: Path, size: int) -> tuple[TensorDict, dict[str, Any]]:
+    """Against the fastest peer, and against the ceiling. Returns what those two read."""
+    mapped, ours = as_tensordict(store, HOME / "tensordict"), load_bundle(store, batch_size=size).train_loader
+    arrays = {name: values.numpy().copy() for name, values in mapped.items()}
+    os.sync()
+    race(work, ours, "TensorDict memmap", partial(indexed_by_batch, mapped, size), 2, 0.5, MANY_ROUNDS)
+    race(work, ours, "gathering ready values in RAM", partial(gathered, arrays, size), None, 0.5, MANY_ROUNDS)
+    return mapped, arrays
 
 
 class PerSample(Dataset[Any]):

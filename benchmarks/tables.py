@@ -1,6 +1,7 @@
 """The `table` recipe against its peers."""
 
 import shutil
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from torch.utils.data import DataLoader
 
 from benchmarks import measure
 from benchmarks.measure import HOME, build, command, made_once, project, race, report, side_by_side
-from benchmarks.peers import PerSample, as_tensordict, indexed_by_batch
+from benchmarks.peers import PerSample, race_table
 from pipeline import load_bundle
 
 BATCH = 256
@@ -42,10 +43,7 @@ def epoch() -> None:
     config, store = table(500_000, 64)
     build(config)
     ours, work = load_bundle(store, batch_size=BATCH).train_loader, "500k x 64 table, batch 256"
-    mapped = as_tensordict(store, HOME / "tensordict")
-    race(work, ours, "TensorDict memmap", partial(indexed_by_batch, mapped, BATCH), 2)
-    arrays = {name: values.numpy().copy() for name, values in mapped.items()}
-    race(work, ours, "gathering ready values in RAM", partial(_gathers, arrays), None)
+    mapped, arrays = race_table(work, store, BATCH)
     race(work, ours, "per-sample `Dataset`", partial(DataLoader, PerSample(store), BATCH, True), None)
     flat = {
         name: pa.FixedSizeListArray.from_arrays(v.ravel(), v.shape[1]) if v.ndim > 1 else v
@@ -62,11 +60,6 @@ def epoch() -> None:
 def _check_same_values(batch: Any, arrays: dict[str, Any]) -> None:
     assert batch["features"].shape == (BATCH, 64)
     assert (arrays["features"] == batch["features"][-1].numpy()).all(axis=1).any()
-
-
-def _gathers(arrays: dict[str, Any]) -> Iterator[Any]:
-    for rows in torch.randperm(len(arrays["labels"])).split(BATCH):
-        yield {name: torch.from_numpy(values.take(rows.numpy(), axis=0)) for name, values in arrays.items()}, None
 
 
 def _datasets(flat: pa.Table, mapped: TensorDict, folder: Path) -> Any:
@@ -119,7 +112,13 @@ def cold_build() -> None:
         return seconds
 
     script = partial(command, "benchmarks.pandas_script", config.with_suffix(".csv"), HOME / "pandas")
-    times = side_by_side({"ours": ours, "peer": lambda: script().seconds}, 2)
+
+    def floor() -> float:
+        start = time.perf_counter()
+        pa.csv.read_csv(config.with_suffix(".csv"))
+        return time.perf_counter() - start + measure.cold_build(table(100, 12, 3)[0]).seconds
+
+    times = side_by_side({"ours": ours, "peer": lambda: script().seconds, "floor": floor}, 3)
     report(
         "cold build, 5M x 16 CSV",
         f"{times['ours']:.1f} s",
@@ -128,6 +127,8 @@ def cold_build() -> None:
         1,
     )
     report("its peak memory", f"{max(peaks) / 1e9:.2f} GB", "2 GB", max(peaks) / 2e9, 1, at_most=True)
+    least = "a build of 100 rows, plus Arrow parsing those 5M once"
+    report(least, f"{times['floor']:.1f} s", f"pandas: {times['peer']:.1f} s", times["peer"] / times["floor"])
 
 
 BENCHMARKS = (epoch, cold_build)

@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 import torch
 
-from benchmarks.captions import images
+from benchmarks.captions import images, singly_captioned
 from benchmarks.measure import build, private_memory, race, report, side_by_side
 from benchmarks.tables import table
 from pipeline import load_bundle, open_manifest
@@ -100,7 +100,11 @@ def bookkeeping() -> None:
 
 
 def cold_disk() -> None:
-    _, store = images()
+    _cold_epochs("images with five captions", images()[1])
+    _cold_epochs("images with one caption", singly_captioned())
+
+
+def _cold_epochs(work: str, store: Path) -> None:
     shards = sorted(store.glob("shards/*.parquet"))
 
     def from_cold(read: Any) -> float:
@@ -108,6 +112,9 @@ def cold_disk() -> None:
         for path in shards:
             with path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return timed(read)
+
+    def timed(read: Any) -> float:
         start = time.perf_counter()
         return read() / (time.perf_counter() - start) / 1e6
 
@@ -126,16 +133,15 @@ def cold_disk() -> None:
         return bundle.manifest.stored.splits["train"].records * 3 * 299 * 299
 
     readers = {"disk": in_sequence, "buffered": partial(epoch, 1024), "fully": partial(epoch, None)}
-    rates = side_by_side({name: partial(from_cold, read) for name, read in readers.items()})
-    for name, goal in (("buffered", 0.5), ("fully", None)):
-        disk = f"reading in sequence: {rates['disk']:,.0f}"
-        report(
-            f"cold epoch of images, shuffled {name}",
-            f"{rates[name]:,.0f} MB/s",
-            disk,
-            rates[name] / rates["disk"],
-            goal,
-        )
+    cold = {name: partial(from_cold, read) for name, read in readers.items()}
+    rates = side_by_side({**cold, "warm": partial(timed, readers["buffered"])}, 7)
+    for name, how, goal in (
+        ("buffered", "cold, shuffled in a buffer", 0.5),
+        ("fully", "cold, shuffled fully", None),
+        ("warm", "from memory", None),
+    ):
+        disk = f"the disk, in sequence: {rates['disk']:,.0f}"
+        report(f"{work}, {how}", f"{rates[name]:,.0f} MB/s", disk, rates[name] / rates["disk"], goal)
 
 
 BENCHMARKS = (start_and_resume, memory, workers, bookkeeping, cold_disk)

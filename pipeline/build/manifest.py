@@ -3,6 +3,7 @@
 import os
 import uuid
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import pyarrow.compute as pc
@@ -83,9 +84,10 @@ def _write_tables(build: Build, version: Version) -> Version:
 @Check
 def loads(build: Build, version: Version) -> Verdict:
     """A batch of each split matches the declared fields. It is tested before `latest` moves."""
+    as_stored = cache(lambda: Version.parse(version.dump(), "Its manifest"))
     for split, info in version.splits.items():
         try:
-            samples = Samples(build.folder, Version.parse(version.dump(), "Its manifest"), split)
+            samples = Samples(build.folder, as_stored(), split)
             batch = samples.block(samples.spread(_TRIAL_SAMPLES)).read() if info.samples else {}
         except StoreError as error:
             return Verdict(False, f"In {split}: {error}")
