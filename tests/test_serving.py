@@ -9,6 +9,8 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM
 
 from pipeline import PipelineError, load_bundle, prepare
 from tests.support.workspace import Workspace, assert_same, joined
@@ -108,6 +110,33 @@ def test_a_prompt_ends_where_its_answer_would_start(tmp_path):
     space.build()
     for row in ({"prompt": "Why?"}, {"messages": [{"role": "user", "content": "Why?"}]}):
         assert bytes(inputs(prepare(space.store, [row]))["input_ids"][0].tolist()) == b"User: Why?\n\nAssistant:"
+
+
+def test_a_model_answers_prompts_in_a_batch_as_it_does_alone(tmp_path):
+    space = Workspace(tmp_path, recipe="text", options={"tokenizer": "bytes", "packing": True}, split={"val": 0})
+    (space.source / "a.csv").write_text("prompt,completion\nHi,Yo")
+    space.build()
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=258, initializer_range=1.0, eos_token_id=None, **sizes))
+
+    def answers(**settings):
+        batches = prepare(space.store, [{"prompt": "Hi"}, {"prompt": "Hi there, my friend"}], **settings)
+        return [row[-5:] for x in batches for row in model.generate(**x, do_sample=False, max_new_tokens=5).tolist()]
+
+    assert answers() == answers(batch_size=1)
+    assert len(answers()) == 2
+
+
+def test_documents_that_training_packs_are_prepared_one_by_one(tmp_path):
+    space = Workspace(tmp_path, recipe="text", options={"tokenizer": "bytes"}, split={"val": 0})
+    (space.source / "a.txt").write_text("A story.")
+    space.build()
+    prepared = prepare(space.store, [{"text": "Once upon"}, {"text": "Twice"}])
+    assert (prepared.sample_ids, inputs(prepared)["attention_mask"].sum(1).tolist()) == (
+        ["rows.json:1", "rows.json:2"],
+        [10, 6],
+    )
 
 
 def test_files_come_in_the_order_given_and_never_twice(demos):

@@ -42,7 +42,7 @@ class Sequences:
             width = field.shape[0] if step.fixed else max(self.longest(start, stop), longest)
             batch[name] = out = self._buffers.empty((len(totals), width), field.dtype)
             if step.gives == "mask":
-                np.less(np.arange(width), totals[:, None], out=out)
+                out[:] = _filled(width, totals, step)
                 continue
             values = stored[field.array]
             flat = out.reshape(-1) if len(values) == out.size else np.empty(len(values), field.dtype)
@@ -59,7 +59,7 @@ class Sequences:
                     if step.gives == "positions"
                     else step.pad
                 )
-                out[np.arange(width) < totals[:, None]] = flat
+                out[_filled(width, totals, step)] = flat
         return batch
 
     def longest(self, start: int, stop: int) -> int:
@@ -68,6 +68,11 @@ class Sequences:
     def are_alike(self, start: int, stop: int) -> bool:
         """Whether these samples have one length, and so can be read together and cut into batches afterwards."""
         return bool((self.lengths[start:stop] == self.lengths[start]).all())
+
+
+def _filled(width: int, totals: Whole, step: Pack) -> NDArray[np.bool_]:
+    places = np.arange(width)
+    return (places[::-1] if step.left else places) < totals[:, None]
 
 
 def _counting(size: int) -> NDArray[np.int32]:

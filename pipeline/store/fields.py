@@ -106,6 +106,8 @@ class Pack:
     """Pads to the field's length, and not only to the longest of the batch."""
     alphabet: str = ""
     """Identifies what the tokens stand for. Datasets that differ in it can't be mixed."""
+    left: bool = False
+    """Pads before the values, so that a model can go on from their end."""
 
 
 Step = Lookup | Scale | Affine | Pack

@@ -97,7 +97,7 @@ class Text(Recipe[TextOptions]):
 
     @property
     def _join(self) -> Literal["none", "whole", "fill"]:
-        chats, packing = self.schema["chats"], self.options.packing
+        chats, packing = self.schema["chats"], False if self.serving else self.options.packing  # An answer for each.
         return "none" if (chats if packing is None else not packing) else "whole" if chats else "fill"
 
     @property
@@ -108,6 +108,7 @@ class Text(Recipe[TextOptions]):
         step = Pack(
             self._join, pad=self.schema["pad"], fixed=self.options.pad == "fixed", alphabet=self.schema["identity"]
         )
+        step = replace(step, left=self.serving and self.schema["chats"])
         ids = Field("tokens", "int64", (self.options.seq_len,), step=step, stored=self._stored)
         labels = replace(
             ids, target=True, step=replace(step, pad=IGNORED, first=None if step.join == "none" else IGNORED)
