@@ -100,7 +100,7 @@ def loads(build: Build, version: Version) -> Verdict:
 
 
 def _all_verdicts(build: Build, step: Step | None) -> list[dict[str, Any]]:
-    return [*_all_verdicts(build, step.upstream), *last_verdicts(build, step)] if step else []
+    return [*_all_verdicts(build, step.upstream), *last_verdicts(build, step.name)] if step else []
 
 
 def _store(build: Build, name: str) -> tuple[Version, Verdict]:

@@ -8,7 +8,7 @@ import yaml
 from pipeline.build.context import Build
 from pipeline.build.export import export
 from pipeline.build.manifest import publishing
-from pipeline.build.step import Check, Outcome, Verdict
+from pipeline.build.step import Check, Outcome, Verdict, keep_verdicts, last_verdicts
 from pipeline.config.models import RunConfig
 from pipeline.config.problems import report
 from pipeline.config.specs import RunSpec, value_at, violations
@@ -52,6 +52,7 @@ def run_step(build: Build, name: str) -> Outcome:
     with build.locked():
         version = build.folder.open("latest" if publishing() else build.facts("fitted").get("_version", "latest"))
         verdicts = {spec_valid.name: spec_valid.judge(build, run, version)}
+        keep_verdicts(build, f"runs.{name}", verdicts, [spec_valid.name])
         if not verdicts[spec_valid.name].passed:
             return Outcome(None, path, 0, {}, verdicts)
         spec = decode(run.spec.read_bytes())
@@ -60,6 +61,11 @@ def run_step(build: Build, name: str) -> Outcome:
             store.write(file, _pointed(spec, _data_paths(build, version), origin).encode())
         facts = {"dataset": build.name, "version": version.version, "published": publishing()}
         return Outcome(digest(version.version, spec), path, version.splits["train"].samples, facts, verdicts)
+
+
+def blocked_runs(build: Build) -> list[str]:
+    names = (name for name, run in build.project.config.runs.items() if run.dataset == build.name)
+    return [name for name in names if not all(each["passed"] for each in last_verdicts(build, f"runs.{name}"))]
 
 
 def _nodes(text: str) -> Any:

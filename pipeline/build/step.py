@@ -89,17 +89,20 @@ class Step:
         raise NotImplementedError
 
     def remember(self, build: Build, verdicts: dict[str, Verdict]) -> dict[str, Verdict]:
-        """Keeps them for the reporting commands."""
-        blocking = {check.name: check.level(build) == "block" for check in self.checks}
-        rows = [{"name": name, "blocking": blocking[name], **verdict._asdict()} for name, verdict in verdicts.items()]
-        if rows != last_verdicts(build, self):
-            write_json(build.folder.work / f"{self.name}.checks.json", rows)
+        keep_verdicts(build, self.name, verdicts, [each.name for each in self.checks if each.level(build) == "block"])
         return verdicts
 
 
-def last_verdicts(build: Build, step: Step) -> list[dict[str, Any]]:
+def keep_verdicts(build: Build, asset: str, verdicts: dict[str, Verdict], blocking: Sequence[str]) -> None:
+    """For the reporting commands."""
+    rows = [{"name": name, "blocking": name in blocking, **verdict._asdict()} for name, verdict in verdicts.items()]
+    if rows != last_verdicts(build, asset):
+        write_json(build.folder.work / f"{asset}.checks.json", rows)
+
+
+def last_verdicts(build: Build, asset: str) -> list[dict[str, Any]]:
     try:
-        return list(json.loads((build.folder.work / f"{step.name}.checks.json").read_bytes()))
+        return list(json.loads((build.folder.work / f"{asset}.checks.json").read_bytes()))
     except (OSError, ValueError, TypeError):
         return []
 

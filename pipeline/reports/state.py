@@ -7,6 +7,7 @@ from pipeline.build.catalog import source_has_changed
 from pipeline.build.context import Build
 from pipeline.build.fingerprints import STORED
 from pipeline.build.ledger import reasons
+from pipeline.build.runs import blocked_runs
 from pipeline.build.step import last_verdicts
 from pipeline.build.steps import STEPS
 from pipeline.errors import PipelineError, StoreError
@@ -29,13 +30,14 @@ def _counts(version: Version) -> Data:
 def _blocking(build: Build) -> list[Data]:
     """What stopped the last build. Later steps' verdicts are older."""
     failed = (
-        [each for each in last_verdicts(build, step) if each["blocking"] and not each["passed"]] for step in STEPS
+        [each for each in last_verdicts(build, step.name) if each["blocking"] and not each["passed"]] for step in STEPS
     )
     return next(filter(None, failed), [])
 
 
 def status(build: Build) -> Data:
     data: Data = {"dataset": build.name, "version": None, "blocked_by": [each["name"] for each in _blocking(build)]}
+    data["blocked_runs"] = blocked_runs(build)
     try:
         if build.folder.latest() is not None:
             version, times = (
