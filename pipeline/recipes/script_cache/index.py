@@ -78,12 +78,14 @@ def read_vocabulary(path: str | None) -> dict[str, Any]:
         return {"values": None, "fail_on_unknown": False}
     try:
         content = json.loads(decode(Path(copy).read_bytes()))
+        if "delta_tick_values" not in content:
+            raise ValueError("it lacks the list delta_tick_values")
         values = [int(value) for value in content["delta_tick_values"]]
         tokens = content.get("token_to_id") or {}
         if len(set(values)) < len(values) or any(
             tokens.get(str(value), at) != at for at, value in enumerate(values, 2)
         ):
             raise ValueError("delta_tick_values should be distinct, and agree with token_to_id from id 2 on")
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, TypeError, AttributeError) as error:
         raise ConfigError(f"source: vocab.path: {path} can't be used ({type(error).__name__}: {error}).") from error
     return {"values": values, "fail_on_unknown": str(content.get("fail_on_unknown")).lower() == "true"}

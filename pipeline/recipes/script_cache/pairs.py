@@ -60,7 +60,7 @@ class PairReader:
         except KeyError as error:
             raise Malformed(f"it has no {error.args[0]}") from None
         except (TypeError, IndexError):
-            raise Malformed("past_events is not a list of dicts") from None
+            raise Malformed("past_events is not a list of dicts with delta_tick and lane_mask") from None
 
     def _of_ids(self, ids: NDArray[Any]) -> NDArray[Any]:
         if self._values is None:
