@@ -49,7 +49,7 @@ def in_order(pool: Executor, jobs: Iterable[Callable[[], T]], ahead: int, helpin
     queue: deque[tuple[Future[T], Callable[[], T]]] = deque()
 
     def first() -> T:
-        for at in range(len(queue) * helping):
+        for at in range(len(queue)) if helping else ():
             if queue[0][0].done():
                 break
             if queue[at][0].cancel():

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from pipeline.build.progress import Progress
 from pipeline.errors import BuildError, ConfigError, in_bytes
 from pipeline.loading.order import Positions
-from pipeline.loading.origins import Origins
+from pipeline.loading.origins import Origins, holders
 from pipeline.loading.samples import Samples, counting
 from pipeline.loading.sequences import Sequences
 from pipeline.machine import free_bytes
@@ -62,7 +62,8 @@ def export(folder: DatasetFolder, version: Version, to: Path, say: Callable[[str
 
 def _write(samples: Samples, path: Path, progress: Progress) -> None:
     version = samples.version
-    records = Origins(samples.folder, version).of_samples(samples.split)
+    counts, records = Origins(samples.folder, version).of_split(samples.split, ())  # Now, since `gc` may come.
+    ends, ids = np.cumsum(counts), records["sample_id"].combine_chunks()
     size = max(_GROUP_BYTES // max(_sample_bytes(version), 1), 1)
 
     def rows(chosen: Positions) -> pa.Table:
@@ -71,7 +72,7 @@ def _write(samples: Samples, path: Path, progress: Progress) -> None:
             block.lengths if isinstance(block, Sequences) and samples.packing and not samples.packing[0].fixed else None
         )
         columns = {name: _column(values, lengths) for name, values in block.read().items()}
-        return pa.table({"sample_id": records(chosen)[0], **columns})
+        return pa.table({"sample_id": ids.take(as_arrow(holders(ends, chosen))), **columns})
 
     schema = rows(np.array([len(samples) - 1])).schema.with_metadata({_MARK: version.version})
     with (

@@ -12,7 +12,7 @@ from pipeline.recipes.protocol import Chunk, Recipe, Record, Records, Unit, meta
 from pipeline.recipes.verdicts import STATUSES
 from pipeline.store.arrays import Arrays
 from pipeline.store.fields import Fields, Lookup, Scale, text_vocabularies
-from pipeline.store.hashing import hash_each, hash_keys
+from pipeline.store.hashing import hash_keys, hash_values
 from pipeline.store.records import DICTIONARIES, KEY, METADATA
 from pipeline.store.tables import CODED, as_arrow, distinct, numbers
 
@@ -37,7 +37,7 @@ class Converter:
         self._recipe, self._fields = recipe, recipe.fields()
         self._metadata = metadata_schema(recipe.metadata)
         self._vocabularies = text_vocabularies(self._fields)
-        keys = (pa.field(KEY + kind, pa.uint64()) for kind in recipe.keys)
+        keys = (pa.field(KEY + kind, pa.uint64()) for kind in dict.fromkeys(recipe.keys))
         self._row = pa.struct([*COLUMNS, *keys, *(each.with_name(METADATA + each.name) for each in self._metadata)])
         self._known = {"keys": recipe.keys, "metadata": self._metadata.names}
 
@@ -47,8 +47,8 @@ class Converter:
         table = self._of_columns(records) if isinstance(records, Records) else self._of_rows(records)
         if not self._recipe.keys:
             content = "".join(sorted(file.sha256 for file in unit.files.values())) or repr(unit.data)
-            keys = hash_each(content, (f"#{id}".encode() for id in table["id"].to_pylist()))
-            table = table.append_column(KEY + "content", as_arrow(keys))
+            keys = hash_values(content, [f"#{id}" for id in table["id"].to_pylist()])
+            table = table.append_column(KEY + "content", pa.array(keys, pa.uint64()))
         arrays, dictionaries = _code_text(self._fields, chunk.arrays if numbers(table["samples"]).any() else {})
         if self._vocabularies:
             lists = [dictionaries.get(name, _NO_TEXTS) for name in self._vocabularies]
@@ -68,9 +68,7 @@ class Converter:
         columns = {name: [getattr(record, name) for record in records] for name in _NAMES}
         columns["samples"] = [record.samples if record.status == "kept" else 0 for record in records]
         for kind in self._recipe.keys:
-            texts = [b"" if (key := record.keys.get(kind)) is None else str(key).encode() for record in records]
-            hashes = zip(hash_each(kind, texts).tolist(), texts, strict=True)
-            columns[KEY + kind] = [hashed if text else None for hashed, text in hashes]
+            columns[KEY + kind] = hash_values(kind, [record.keys.get(kind) for record in records])
         metadata = ([record.metadata.get(name) for record in records] for name in self._known["metadata"])
         rows = pa.array(list(zip(*columns.values(), *metadata, strict=True)), self._row)
         return pa.Table.from_struct_array(rows)

@@ -1,5 +1,6 @@
 """The small parts that settings are built from."""
 
+import re
 from typing import Annotated, Any
 from zoneinfo import available_timezones
 
@@ -16,13 +17,13 @@ EMPTY: Any = Field(default={}, validate_default=True)
 def _cron(text: str) -> str:
     from croniter import CroniterBadDateError, croniter
 
-    # Dagster has an older croniter of its own, which knows no W for the nearest weekday.
-    if not (
-        croniter.is_valid(text) and len(parts := text.split()) in (1, 5) and "w" not in "".join(parts[2:3]).lower()
-    ):
+    if not (croniter.is_valid(text) and len(parts := text.split()) in (1, 5)):
         raise ValueError('should be a cron line of five fields, such as "0 3 * * *"')
+    if "w" in "".join(parts[2:3]).lower():
+        raise ValueError("should have no W for the nearest weekday, which Dagster doesn't know")
     try:
-        croniter(text).get_next()
+        for line in (text, re.sub(r"\s\S+\s*$", " *", text.rstrip())):  # Dagster judges the date without the weekday.
+            croniter(line).get_next()
     except CroniterBadDateError:
         raise ValueError("should name a day that there is") from None
     return text

@@ -95,7 +95,7 @@ class Loader(DataLoader[Any]):
         batches = self._batches(this)
         if self.device:
             batches = on_device(batches, self.device, self._unfinished)
-        elif self.pin_memory and torch.cuda.is_available():
+        elif self.pin_memory and torch.cuda.is_available():  # A GPU that was counted may still not start.
             batches = pinned(batches)
         for this.delivered, batch in enumerate(batches, 1):
             yield batch

@@ -1,6 +1,6 @@
 """The records that a version's samples came from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +11,13 @@ from pipeline.errors import StoreError, as_declared
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.records import METADATA, column_named, record_reader
 from pipeline.store.runs import Whole
-from pipeline.store.tables import as_arrow, codes_in, numbers, or_else, plain, read_rows
+from pipeline.store.tables import as_arrow, codes_in, numbers, or_else, plain, read_selection
 from pipeline.store.version import Version
+
+
+def holders(ends: Whole, samples: Whole) -> Whole:
+    """The record of each sample, from where each record's samples end."""
+    return np.searchsorted(ends, samples, side="right")
 
 
 @dataclass(frozen=True)
@@ -37,11 +42,10 @@ class Origins:
         rows, samples = self._rows(split)
         return samples, self._at(rows, metadata)
 
-    def of_samples(self, split: str, metadata: Sequence[str] = ()) -> Callable[[Whole], pa.Table]:
-        """What gives the `sample_id` and metadata of the record that each of some samples came from."""
+    def of_samples(self, split: str, chosen: Whole, metadata: Sequence[str] = ()) -> pa.Table:
+        """The `sample_id` and metadata of the record that each came from."""
         rows, samples = self._rows(split)
-        ends = np.cumsum(samples)
-        return lambda chosen: self._at(rows[np.searchsorted(ends, chosen, side="right")], metadata)
+        return self._at(rows[holders(np.cumsum(samples), chosen)], metadata)
 
     def _rows(self, split: str) -> tuple[Whole, Whole]:
         table = self.folder.table(self.version.records, ("samples", "split"))
@@ -51,7 +55,7 @@ class Origins:
 
     def _at(self, rows: Whole, metadata: Sequence[str]) -> pa.Table:
         held = self.folder.checked(self.version.records)
-        return self._with_metadata(read_rows(held.paths[0], ("sample_id", "chunk", "position"), rows), metadata)
+        return self._with_metadata(read_selection(held.paths[0], ("sample_id", "chunk", "position"), rows), metadata)
 
     @as_declared()
     def _with_metadata(self, table: pa.Table, names: Sequence[str]) -> pa.Table:

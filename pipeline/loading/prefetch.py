@@ -59,7 +59,8 @@ def read_ahead(
     if total - first <= min(block_size, load_size):  # Starting threads would take longer.
         yield from load(block(first), 0)
         return
-    yield samples.block(numbers(first, first := first + batch_size)).read()  # At once, however large the dataset is.
+    yield samples.block(numbers(first, first + batch_size)).read()  # At once, however large the dataset is.
+    first += batch_size
     # The consumer has a core to itself, and reads too whenever it would wait. More threads would wait for each other.
     threads = thread_count(spare=1)
     ahead = threads + 2

@@ -14,7 +14,6 @@ class Presence:
         self._shards, self._layouts = shards, layouts
         self._awaited, self._present = np.flatnonzero(files).tolist(), 0
         self.mapped: Arrays | None = None
-        self.look()
 
     def look(self) -> Arrays | None:
         """Maps the files, if all have arrived."""

@@ -1,7 +1,7 @@
 """The one reading path: from samples' places to arrays, for training, fitting and checks alike."""
 
-from collections.abc import Mapping
-from copy import copy
+from collections.abc import Callable, Mapping
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -42,30 +42,23 @@ class FieldReader:
 
 
 class Block:
-    """Many samples whose places are checked and whose small fields are read, all in a few numpy calls."""
+    """Many samples whose places are checked. `ready` has their small fields, read in a few numpy calls."""
 
-    def __init__(self, chunk: Integers, readers: Mapping[str, FieldReader], runs: Mapping[str, Runs]) -> None:
-        self.size = len(chunk)
-        self._chunk, self._readers, self._runs = chunk, readers, runs
-        self._small = {
-            name: reader.read(runs[name], chunk, 0, self.size)
-            for name, reader in readers.items()
-            if reader.sample_bytes < _LARGE
-        }
+    def __init__(
+        self, size: int, ready: Batch, readers: Mapping[str, Callable[[int, int], NDArray[Any]] | None]
+    ) -> None:
+        self.size, self._ready, self._readers = size, ready, readers
 
     @as_declared()
     def read(self, start: int = 0, stop: int | None = None) -> Batch:
-        stop, small = self.size if stop is None else min(stop, self.size), self._small
+        stop = self.size if stop is None else min(stop, self.size)
         return {
-            name: small[name][start:stop] if name in small else reader.read(self._runs[name], self._chunk, start, stop)
-            for name, reader in self._readers.items()
+            name: read(start, stop) if read else self._ready[name][start:stop] for name, read in self._readers.items()
         }
 
     def take(self, rows: Integers) -> "Block":
-        """Of a block whose fields are all small."""
-        taken = copy(self)
-        taken.size, taken._small = len(rows), {name: values.take(rows, axis=0) for name, values in self._small.items()}
-        return taken
+        """Of a block whose fields are all ready."""
+        return Block(len(rows), {name: each.take(rows, axis=0) for name, each in self._ready.items()}, self._readers)
 
     def are_alike(self, start: int, stop: int) -> bool:
         return True
@@ -88,7 +81,9 @@ class Reader:
 
     def block(self, arrays: Mapping[str, StoredArray], chunk: Integers, row: Integers) -> Block:
         """The samples at these rows of these chunks."""
-        return Block(chunk, self._readers, self.locate(arrays, chunk, row))
+        reads = {n: partial(self._readers[n].read, runs, chunk) for n, runs in self.locate(arrays, chunk, row).items()}
+        ready = {n: read(0, len(chunk)) for n, read in reads.items() if self._readers[n].sample_bytes < _LARGE}
+        return Block(len(chunk), ready, {name: None if name in ready else read for name, read in reads.items()})
 
     def locate(self, arrays: Mapping[str, StoredArray], chunk: Integers, row: Integers) -> dict[str, Runs]:
         starts: dict[str, Integers] = {}

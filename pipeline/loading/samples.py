@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from math import inf
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -59,9 +58,10 @@ class Samples:
         self.shards, self._layouts = shards or Shards(folder, version.chunks), layouts(version.fields)
         self.reader = Reader(version.fields, fitted)
         self._presence = Presence(self.shards, self._layouts, self.shards.needed(self._layouts))
+        self._presence.look()
         self._is_narrowed = False
         self._kept: Block | None = None
-        self._unread = info.samples if self.reader.may_keep(info.samples) and not self.packing else inf
+        self._may_keep, self._delivered = self.reader.may_keep(info.samples) and not self.packing, 0
 
     def __len__(self) -> int:
         return self._size
@@ -113,7 +113,7 @@ class Samples:
         presence = Presence(self.shards, self._layouts, self.needed(some))
         presence.fetch(wait)
         result = object.__new__(Samples)  # `copy` would open the version again, as `pickle` does.
-        vars(result).update(vars(self), _presence=presence, _unread=inf)
+        vars(result).update(vars(self), _presence=presence, _may_keep=False)
         return result
 
     def expect(self, numbers: Positions) -> None:
@@ -132,9 +132,9 @@ class Samples:
     @as_declared()
     def block(self, numbers: Positions) -> Block | Sequences:
         """A tiny split that is read again and again is finished once, and from then on only put in order."""
-        if self._unread <= 0 and self._kept is None and self._presence.mapped is not None:
-            self._kept = self._from_files(np.arange(len(self)))  # type: ignore[assignment]
-        self._unread -= len(numbers)
+        if self._may_keep and self._delivered >= len(self) and not self._kept and self._presence.mapped is not None:
+            self._kept = cast(Block, self._from_files(np.arange(len(self))))
+        self._delivered += len(numbers)
         return self._from_files(numbers) if self._kept is None else self._kept.take(numbers)
 
     def _from_files(self, numbers: Positions) -> Block | Sequences:

@@ -77,13 +77,11 @@ class Split:
         """
         if not isinstance(source := self._chain.samples, Samples):
             raise ValueError("The parts of a mix have records of their own.")
-        records = Origins(source.folder, source.version).of_samples(
-            source.split, source.version.metadata if metadata is None else metadata
-        )
         chosen = np.arange(len(self)) if samples is None else np.atleast_1d(np.asarray(samples, np.int64))
         if len(chosen) and not 0 <= chosen.min() <= chosen.max() < len(self):
             raise IndexError(f"{source.name} has the samples 0 to {len(self) - 1:,}.")
-        return records(chosen)
+        names = source.version.metadata if metadata is None else metadata
+        return Origins(source.folder, source.version).of_samples(source.split, chosen, names)
 
     def loader(self, **settings: Any) -> "Loader":
         """A `DataLoader`. Keywords override the dataset's stored `loader` settings, and add `device`, `rank`,

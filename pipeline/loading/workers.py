@@ -84,9 +84,8 @@ class Workers:
             persistent_workers=self._settings.persistent_workers,
             prefetch_factor=self._settings.prefetch_factor,
             multiprocessing_context=self._context,
-            generator=torch.Generator(
-                torch.get_default_device()
-            ),  # It would otherwise draw a seed from the model's generator.
+            # It would otherwise draw a seed from the model's generator. It draws on the default device.
+            generator=torch.Generator(torch.get_default_device()),
         )
 
     def batches(self, this: Pass) -> Generator[Any, None, None]:

@@ -94,7 +94,7 @@ def _distributions(build: Build, version: Version) -> Section:
 def _samples(build: Build, version: Version) -> Section:
     samples, recipe, shown = Samples(build.folder, version, "train"), build.recipe_of(version), []
     chosen = samples.spread(_SAMPLES)
-    ids = Origins(build.folder, version).of_samples("train")(chosen)["sample_id"].to_pylist()
+    ids = Origins(build.folder, version).of_samples("train", chosen)["sample_id"].to_pylist()
     for number, record in zip(chosen, ids, strict=True):
         sample = {name: values[0] for name, values in samples.block(np.array([number])).read().items()}
         try:

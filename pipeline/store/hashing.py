@@ -29,7 +29,7 @@ def mix(values: Hashes, key: str) -> Hashes:
     return mixed
 
 
-def hash_each(kind: str, texts: Iterable[bytes]) -> Hashes:
+def _hash_each(kind: str, texts: Iterable[bytes]) -> Hashes:
     return mix(np.fromiter(map(xxh3_64_intdigest, texts), np.uint64), kind)
 
 
@@ -38,7 +38,13 @@ def hash_keys(kind: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
     values, codes = distinct(column)
     texts = values.cast(pa.string()).cast(pa.binary())
     each = (text or b"" for at in range(0, len(texts), _AT_ONCE) for text in texts[at : at + _AT_ONCE].to_pylist())
-    return as_arrow(hash_each(kind, each)[codes], (or_else(pc.binary_length(texts), 0) > 0)[codes])
+    return as_arrow(_hash_each(kind, each)[codes], (or_else(pc.binary_length(texts), 0) > 0)[codes])
+
+
+def hash_values(kind: str, values: Iterable[object]) -> list[int | None]:
+    """`hash_keys` for a few of Python's values, which Arrow would take longer to convert than to hash."""
+    texts = [b"" if value is None else str(value).encode() for value in values]
+    return [hashed if text else None for hashed, text in zip(_hash_each(kind, texts).tolist(), texts, strict=True)]
 
 
 def present(keys: pa.Array | pa.ChunkedArray) -> tuple[Hashes, NDArray[np.bool_]]:

@@ -37,7 +37,7 @@ def read_table(path: Path | pa.BufferReader, columns: Sequence[str] | None = Non
         return _groups(file, range(file.num_row_groups), columns)
 
 
-def read_rows(path: Path, columns: Sequence[str], rows: NDArray[np.int64]) -> pa.Table:
+def read_selection(path: Path, columns: Sequence[str], rows: NDArray[np.int64]) -> pa.Table:
     """Reads only the row groups that hold them."""
     with _opened(path) as file:
         sizes = np.array([file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)], np.int64)

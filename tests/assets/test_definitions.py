@@ -73,7 +73,12 @@ def test_a_datasets_own_schedule_replaces_the_global_one(songs):
         for each in definitions.schedules
     }
     assert groups == {("0 3 * * *", "Asia/Tokyo", "RUNNING"): {"data"}, ("0 4 * * *", "Asia/Tokyo", "RUNNING"): {"all"}}
-    for line in ("0 3 15W * *", "0 0 30 2 *", "0 0 31 4 *"):  # Dagster can't load these, or never runs them.
+    for line in (
+        "0 3 15W * *",
+        "0 0 30 2 *",
+        "0 0 31 4 *",
+        "0 0 31 2 1",
+    ):  # Dagster can't load these, or never runs them.
         assert f"schedule: got {line!r}; should" in songs.configure({"schedule": line}).refused()
     assert "Did you mean 'Asia/Tokyo'" in songs.configure({"timezone": "Asia/Tokio"}).refused()
 

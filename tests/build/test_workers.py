@@ -4,7 +4,6 @@ import signal
 from pipeline.build.context import Build
 from pipeline.build.engines.tasks import run_all
 from pipeline.build.entries import Entry
-from pipeline.build.fingerprints import Fingerprint
 from pipeline.config.load import load_project
 
 
@@ -14,7 +13,7 @@ def run(space, work, count, workers):
 
 
 def entries(count):
-    return [Entry(str(number), None, {"": Fingerprint(1 << 20, "", "")}) for number in range(count)]
+    return [Entry(str(number), None, {}, 1 << 20) for number in range(count)]
 
 
 def test_a_unit_that_kills_its_worker_is_found_and_costs_no_other(space):

@@ -13,6 +13,7 @@ import soundfile
 
 from pipeline import PipelineError
 from pipeline.build import limits
+from tests.support.recipes import write_scripts
 from tests.support.songs import chart, write_set
 from tests.support.workspace import Workspace
 
@@ -141,3 +142,9 @@ def test_a_dataset_that_is_too_large(table, monkeypatch, name, value, message):
     monkeypatch.setattr(limits, name, value)
     with pytest.raises(PipelineError, match=f"{message}.*Divide the source"):
         table.build()
+
+
+def test_an_array_too_large_for_a_page_fails_its_own_unit(tmp_path):
+    space = Workspace(tmp_path, recipe="tests.support.recipes:Scripted", split={"val": 0})
+    write_scripts(space, small={}, large={"arrays": {"a": ["uint8", 2 * 10**9 + 1]}})
+    assert "bad array: 'a' takes over 2.0 GB" in space.blocked("failure_count")

@@ -18,6 +18,7 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 """The workers already use every core. Threads within each would only compete."""
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 """glibc would hand each block's arrays back to the system, and fault them in again for the next."""
+_SHARED = ("AWS_", "PIPELINE_CACHE", "MALLOC_")
 
 
 class Processes:
@@ -32,7 +33,7 @@ class Processes:
         self.workers = self.room = max(min(cores, jobs), 1)
         self._cores = cores // self.workers
         # Workers are used again only while these are the same, and so never hold an older recipe or key.
-        settings = {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "PIPELINE_CACHE"))}
+        settings = {name: value for name, value in os.environ.items() if name.startswith(_SHARED)}
         self._environment = {**_ONE_THREAD, **_KEEP_MEMORY, **settings, "SHARDWRIGHT_RECIPE": code}
         self._pool: Any = None
 

@@ -2,7 +2,9 @@
 
 import errno
 import math
+import mmap
 import os
+import re
 import shutil
 import struct
 import tempfile
@@ -29,6 +31,8 @@ _LEAST_POWER = 1e-10
 _READ_FRAMES = 1 << 16
 _FFT_VALUES = 1 << 17  # Per block of frames, to stay in cache.
 _FRAME_SPREAD = 20  # An MP3's largest frame over its smallest: 160 and 8 kbit/s.
+_LENGTH_FRAME = re.compile(rb"(?s)\xff[\xe0-\xff]....\0{7,32}(?:Xing|Info)")
+_OGG_SLACK = 2048  # Frames. An encoder may overstate the length by a block, and a lost page holds more.
 _SYSTEM_ERROR = 2  # libsndfile's SF_ERR_SYSTEM
 
 Wave = NDArray[np.float32]
@@ -90,7 +94,8 @@ def _decode(path: str, name: str, rate: int) -> Iterator[Wave | None]:
                 wave = convert(block @ mix)
                 made += len(wave)
                 yield wave
-            if file.format == "OGG" and read < file.frames < 2**62:  # libsndfile skips a bad page without a word.
+            # libsndfile skips a damaged page without a word, and all that follows comes early.
+            if file.format == "OGG" and read + _OGG_SLACK < file.frames < 2**62:
                 raise Failed(f"audio can't be decoded: {name!r} has a damaged part. Download the set again")
             tail = convert(np.zeros(0, np.float32), last=True)
             missing = max(math.ceil(read * (rate / file.samplerate)) - made, 0)
@@ -113,7 +118,7 @@ def _opened(path: str) -> Iterator[_Stream]:
     copy is read, which ends in a tag that is all hole, and large enough to put that guess past any real end.
     """
     with _Stream(os.fsencode(path)) as file:
-        if file.format != "MP3":
+        if file.format != "MP3" or _states_its_length(path):
             yield file
             return
     with tempfile.NamedTemporaryFile(suffix=".mp3") as copy:
@@ -124,6 +129,11 @@ def _opened(path: str) -> Iterator[_Stream]:
         copy.truncate(copy.tell() + hole)
         with _Stream(os.fsencode(copy.name)) as file:
             yield file
+
+
+def _states_its_length(path: str) -> bool:
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return bool(_LENGTH_FRAME.search(data))
 
 
 def _check_length(name: str, frames: int, file: _Stream) -> None:

@@ -25,6 +25,8 @@ _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
 def floats(values: pa.Array) -> Floats:
+    if pa.types.is_decimal(values.type):  # Arrow's own cast may round otherwise than its parser.
+        values = values.cast(pa.string())
     values = values.cast(pa.float64(), safe=False)
     return numbers(values.fill_null(np.nan) if values.null_count else values)
 

@@ -113,11 +113,11 @@ def _flat(column: pa.Array) -> pa.Array:
         column = column.dictionary_decode()
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return column
+    if pa.types.is_decimal(column.type) and column.type.scale > 0:  # As text, 1.234 could mean 1234.
+        return column
     if pa.types.is_duration(column.type):
         return pc.divide(column.cast(pa.int64()).cast(pa.float64(), safe=False), _PER_SECOND[column.type.unit])
     try:
-        if pa.types.is_decimal(column.type) and column.type.scale == 3:  # As text, 1.234 could mean 1234.
-            column = column.cast(pa.decimal256(76, 4))
         return column.cast(pa.string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         return from_values(column.to_pylist())

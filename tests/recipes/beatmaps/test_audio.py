@@ -38,11 +38,12 @@ def test_the_mel_matches_librosa_under_other_options(tmp_path, settings):
     assert_matches_librosa(tmp_path / "audio.wav", **settings)
 
 
-def test_the_mel_of_real_songs_matches_librosa(corpus):
+def test_the_mel_of_real_songs_matches_librosa_and_their_decoders_say_nothing(corpus, capfd):
     songs = sorted(path for path in (corpus / "beatmaps/songs").glob("*/*") if path.suffix != ".osu")
     assert len(songs) == 5
     for path in songs:
         assert_matches_librosa(path)
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.parametrize("ending", ["wav", "flac", "ogg", "mp3"])

@@ -51,3 +51,10 @@ def test_a_large_file_is_not_held_whole(tmp_path):
     pq.write_table(pa.table({"label": values}), tmp_path / "a.parquet", row_group_size=200_000)
     before, blocks = pa.total_allocated_bytes(), read_rows(str(tmp_path / "a.parquet"), "a.parquet", Wanted(["label"]))
     assert max(pa.total_allocated_bytes() for _ in blocks) - before < values.nbytes / 3
+
+
+def test_decimals_as_ids_and_classes_stay_as_written(table):
+    values = pa.array([Decimal("0.125"), Decimal("0.250")])
+    pq.write_table(pa.table({"id": values, "a": [1, 2], "label": values}), table.source / "a.parquet")
+    table.configure(options={"label": "label", "id": "id", "task": "multiclass"}).build()
+    assert table.manifest.vocab("labels") == table.manifest.records()["sample_id"].to_pylist() == ["0.125", "0.250"]
