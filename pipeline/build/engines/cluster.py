@@ -46,7 +46,9 @@ class Cluster:
         cores = max(min(sum(nodes), most or sum(nodes)), 1)
         self.workers, self.room = max(min(cores, jobs), 1), most or _MOST_QUEUED
         self._cores = max(min(cores // self.workers, min(nodes, default=1)), 1)
-        self._remote = ray.remote(_run).options(num_cpus=self._cores, max_retries=_RETRIES, name="shardwright")
+        # By default Ray queues short tasks on the driver's node, while others idle.
+        options = {"num_cpus": self._cores, "max_retries": _RETRIES, "scheduling_strategy": "SPREAD"}
+        self._remote = ray.remote(_run).options(name="shardwright", **options)
         self._common = (_release(), ray.put(dict(modules)), list(shared), self._cores)
         self._tasks = WeakKeyDictionary[Future[Any], Any]()
 
