@@ -1,10 +1,13 @@
 """What this machine gives a process."""
 
+import ctypes
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+_MALLOC = {-1: 128 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD.
 _OTHER_MAPPINGS = 10_000  # For libraries, threads and the allocator.
 
 
@@ -19,6 +22,19 @@ def memory() -> int:
         with suppress(OSError, ValueError):
             sizes.append(int(Path("/sys/fs/cgroup", limit).read_bytes()))
     return min(sizes)
+
+
+@contextmanager
+def keeping_memory() -> Iterator[None]:
+    """For a process of our own. glibc would hand each block's arrays back, and fault them in again for the next."""
+    is_glibc = hasattr(libc := ctypes.CDLL(None), "malloc_trim")
+    for setting in _MALLOC.items() if is_glibc else ():
+        libc.mallopt(*setting)
+    try:
+        yield
+    finally:
+        if is_glibc:
+            libc.malloc_trim(0)
 
 
 def nearest_existing(path: Path) -> Path:

@@ -36,7 +36,8 @@ def with_cores(cores: int, job: Callable[[], T]) -> T:
     """In a worker. Where units are fewer than cores, a recipe may use the rest."""
     pa.set_cpu_count(cores)
     try:
-        return job()
+        with machine.keeping_memory():
+            return job()
     finally:
         pa.default_memory_pool().release_unused()  # The worker may now idle while later steps need the room.
 

@@ -16,9 +16,6 @@ from pipeline.threads import with_cores
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 """The workers already use every core. Threads within each would only compete."""
-_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
-"""glibc would hand each block's arrays back to the system, and fault them in again for the next."""
-_SHARED = ("AWS_", "PIPELINE_CACHE", "MALLOC_")
 
 
 class Processes:
@@ -33,12 +30,14 @@ class Processes:
         self.workers = self.room = max(min(cores, jobs), 1)
         self._cores = cores // self.workers
         # Workers are used again only while these are the same, and so never hold an older recipe or key.
-        settings = {name: value for name, value in os.environ.items() if name.startswith(_SHARED)}
-        self._environment = {**_ONE_THREAD, **_KEEP_MEMORY, **settings, "SHARDWRIGHT_RECIPE": code}
+        settings = {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "PIPELINE_CACHE"))}
+        self._environment = {**_ONE_THREAD, **settings, "SHARDWRIGHT_RECIPE": code}
         self._pool: Any = None
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
-        self._pool = loky.get_reusable_executor(self.workers, env=self._environment, initializer=_follow_parent)
+        self._pool = loky.get_reusable_executor(
+            self.workers, env=self._environment, initializer=_follow, initargs=(os.getpid(),)
+        )
         try:
             future: Future[T] = self._pool.submit(partial(with_cores, self._cores, job))
         except TerminatedWorkerError as error:
@@ -49,15 +48,15 @@ class Processes:
         self._pool.shutdown(kill_workers=True)
 
 
-def _follow_parent() -> None:
-    """A worker whose build was killed would otherwise go on writing, and then idle."""
+def _follow(parent: int) -> None:
+    """A worker whose build was killed would otherwise go on writing, and then idle. That may be before it starts."""
 
-    def watch(parent: int) -> None:
+    def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
         os._exit(1)
 
-    threading.Thread(target=watch, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class Threads:
