@@ -34,9 +34,10 @@ def indexed_by_batch(mapped: TensorDict, size: int) -> Iterator[tuple[Any, Any]]
 
 
 def gathered(arrays: dict[str, Any], size: int) -> Iterator[tuple[Any, Any]]:
-    """About the best that a loader can do: no files, no checks and no scaling."""
-    for rows in torch.randperm(len(arrays["labels"])).split(size):
-        yield {name: torch.from_numpy(values.take(rows.numpy(), axis=0)) for name, values in arrays.items()}, None
+    """No files, no checks and no scaling, on one thread."""
+    order = torch.randperm(len(arrays["labels"])).numpy()
+    for rows in (order[start : start + size] for start in range(0, len(order), size)):
+        yield {name: torch.from_numpy(values.take(rows, axis=0)) for name, values in arrays.items()}, None
 
 
 def race_table(work: str, store: Path, size: int) -> tuple[TensorDict, dict[str, Any]]:

@@ -15,7 +15,7 @@ from pipeline.recipes.table.probe import Tally
 from pipeline.recipes.table.schema import Schema, match_names, way_of
 from pipeline.recipes.tabular.rows import Rows
 from pipeline.recipes.verdicts import Verdicts
-from pipeline.store.fields import MISSING
+from pipeline.store.fields import MISSING, Fields
 from pipeline.store.hashing import hash_keys, mix, present
 from pipeline.store.tables import as_arrow, numbers
 
@@ -35,8 +35,8 @@ def without_totals(rows: Rows) -> Rows:
 
 
 class FileEncoder:
-    def __init__(self, schema: Schema, options: TableOptions, probe: Tally) -> None:
-        self.schema, self.options = schema, options
+    def __init__(self, schema: Schema, options: TableOptions, probe: Tally, fields: Fields) -> None:
+        self.schema, self.options, self.fields = schema, options, fields
         own = {key: name for name, key in match_names(list(probe["columns"])).items()}
         self.spelling = {name: own.get(column["key"], "") for name, column in schema["columns"].items()}
         self.ways = {
@@ -66,7 +66,10 @@ class FileEncoder:
             verdicts.reject(np.array([-1]), "excluded", "totals: the row sums up the others")
         kept = verdicts.are("kept")
         chosen: Any = slice(None) if kept.all() else kept
-        arrays: dict[str, Any] = {"labels": block.labels(kept), "weights": weights[chosen, None].astype(np.float32)}
+        arrays: dict[str, Any] = {
+            "labels": block.labels(kept),
+            "weights": weights[chosen, None].astype(self.fields["weights"].layout.dtype),
+        }
         if numeric:
             wide = [name for name in numeric if schema["columns"][name]["wide"]]
             columns = np.empty((len(numeric) + len(wide), int(kept.sum())), np.float32)
@@ -125,11 +128,7 @@ class _Block:
         if form == "text":
             return pa.table({"labels": (self.category(name) if name else pa.repeat("", len(kept))).filter(kept)})
         values = (self.values(name) if name else np.zeros(len(kept)))[kept]
-        return (
-            values.astype(np.float32)
-            if form == "quantity"
-            else (values >= 0.5 if form == "threshold" else values).astype(np.int64)
-        )
+        return (values >= 0.5 if form == "threshold" else values).astype(self._file.fields["labels"].layout.dtype)
 
     def identities(self) -> tuple[pa.Array, pa.Array]:
         """Each row's id and group key."""

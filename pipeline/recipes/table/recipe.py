@@ -20,9 +20,12 @@ from pipeline.store.records import fold
 from pipeline.threads import one_ahead, threaded
 
 _TYPES: dict[str, type] = {"text": str, "number": float, "date": datetime, "boolean": bool}
+# A byte a row stays in the CPU's cache, and is gathered in half the time.
 _LABELS = {
     "quantity": Field("labels", "float32", target=True),
-    "threshold": Field("labels", "int64", target=True, step=Lookup("labels", classes=True, always=(0, 1))),
+    "threshold": Field(
+        "labels", "int64", target=True, step=Lookup("labels", classes=True, always=(0, 1)), stored="int8"
+    ),
     "whole": Field("labels", "int64", target=True, step=Lookup("labels", classes=True)),
     "text": Field("labels", "int64", target=True, step=Lookup("labels", text=True, classes=True)),
 }
@@ -81,14 +84,14 @@ class Table(Recipe[TableOptions]):
         return {
             **fields,
             "labels": _LABELS[self.schema["labels"]],
-            "weights": Field("weights", "float32", (1,), target=True),
+            "weights": Field("weights", "float32", (1,), target=True, stored=None if self.schema["weight"] else "int8"),
         }
 
     def encode(self, unit: Unit) -> Iterator[Chunk]:
         if "lacks" in unit.probe:
             raise Failed(unit.probe["lacks"])
         schema = unlabelled(self.schema, unit.probe, self.options) if self.serving else self.schema
-        encoder, empty = FileEncoder(schema, self.options, unit.probe), True
+        encoder, empty = FileEncoder(schema, self.options, unit.probe, self.fields()), True
         for chunk in threaded(
             encoder.encode, one_ahead(rows for rows in self._read(unit) if rows.size), pa.cpu_count()
         ):
