@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import HOME, build, cold_build, made_once, project, race, report, side_by_side
+from benchmarks.measure import HOME, cold_build, made_once, project, race, report, side_by_side
 from benchmarks.songs import library
 from benchmarks.tables import table
 from pipeline import load_bundle
@@ -66,7 +66,7 @@ def shards() -> None:
         config, store = project(
             f"shards-{count}", recipe="unpacked:Unpacked", source=_in_files(count), options={"label": "label"}
         )
-        build(config)
+        cold_build(config)
         assert len(list(store.glob("shards/*.records.parquet"))) == count
         loaders[count] = load_bundle(store, batch_size=256).train_loader
     race("500k x 64 table in 2,000 shards", loaders[2000], "in 10", lambda: loaders[10], 0.8)

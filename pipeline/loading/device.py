@@ -96,5 +96,5 @@ def on_device(batches: Iterable[Any], device: torch.device, unfinished: Fields) 
 
 def _used_on(stream: torch.cuda.Stream, values: Any) -> None:
     """Otherwise its memory could be given out again on the side stream while the consumer still reads it."""
-    if isinstance(values, torch.Tensor) and values.layout == torch.strided:
+    if isinstance(values, torch.Tensor):
         values.record_stream(stream)
