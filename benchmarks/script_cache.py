@@ -90,7 +90,8 @@ def imported() -> None:
     build(config)
     figures = []
     for which, place in (("ours", store), ("peer", root)):
-        command("benchmarks.script_cache", which, place, HOME / "result.json")
+        for _ in range(2):  # The first warms the page cache.
+            command("benchmarks.script_cache", which, place, HOME / "result.json")
         figures.append(json.loads((HOME / "result.json").read_text()))
     rows = (
         ("first batch", 20, "{:.3f} s", 1),
