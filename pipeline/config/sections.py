@@ -1,6 +1,5 @@
 """The small parts that settings are built from."""
 
-import re
 from typing import Annotated, Any
 from zoneinfo import available_timezones
 
@@ -21,8 +20,9 @@ def _cron(text: str) -> str:
         raise ValueError('should be a cron line of five fields, such as "0 3 * * *"')
     if "w" in "".join(parts[2:3]).lower():
         raise ValueError("should have no W for the nearest weekday, which Dagster doesn't know")
+    on_any_weekday = " ".join([*parts[:4], "*"]) if len(parts) == 5 else text  # Dagster judges the date by itself.
     try:
-        for line in (text, re.sub(r"\s\S+\s*$", " *", text.rstrip())):  # Dagster judges the date without the weekday.
+        for line in (text, on_any_weekday):
             croniter(line).get_next()
     except CroniterBadDateError:
         raise ValueError("should name a day that there is") from None

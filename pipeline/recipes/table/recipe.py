@@ -20,7 +20,7 @@ from pipeline.store.records import fold
 from pipeline.threads import one_ahead, threaded
 
 _TYPES: dict[str, type] = {"text": str, "number": float, "date": datetime, "boolean": bool}
-# A byte a row stays in the CPU's cache, and is gathered in half the time.
+# A byte a row is likelier to stay in the CPU's cache.
 _LABELS = {
     "quantity": Field("labels", "float32", target=True),
     "threshold": Field(

@@ -106,9 +106,12 @@ class Text(Recipe[TextOptions]):
 
     def fields(self) -> dict[str, Field]:
         step = Pack(
-            self._join, pad=self.schema["pad"], fixed=self.options.pad == "fixed", alphabet=self.schema["identity"]
+            self._join,
+            pad=self.schema["pad"],
+            fixed=self.options.pad == "fixed",
+            alphabet=self.schema["identity"],
+            left=self.serving and self.schema["chats"],
         )
-        step = replace(step, left=self.serving and self.schema["chats"])
         ids = Field("tokens", "int64", (self.options.seq_len,), step=step, stored=self._stored)
         labels = replace(
             ids, target=True, step=replace(step, pad=IGNORED, first=None if step.join == "none" else IGNORED)
