@@ -1,6 +1,7 @@
 """`cache_index`: a row per record, in the order that an unshuffled loader follows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from pipeline.build.duplicates import settle_duplicates
 from pipeline.build.integrity import damaged
 from pipeline.build.limits import check_ids, check_records
 from pipeline.build.records import COLUMNS, COUNTS, key_columns
-from pipeline.build.step import Check, Outcome, Output, TableStep, Verdict
+from pipeline.build.stamps import parts
+from pipeline.build.step import Check, Outcome, Output, TableStep, Verdict, Write
 from pipeline.errors import StoreError, count, listing
 from pipeline.recipes.verdicts import Verdicts
 from pipeline.store.chunks import stored_files
@@ -23,7 +25,6 @@ from pipeline.store.packer import Row
 from pipeline.store.records import KEY, record_reader
 from pipeline.store.runs import expand, offsets
 from pipeline.store.tables import as_arrow, coded, distinct, numbers, or_else, sparing, table_from
-from pipeline.threads import threaded
 
 _MOST_CELLS = 1_000_000  # Of metadata that is copied here for people to see. The pipeline reads it on demand.
 
@@ -42,21 +43,32 @@ def _places(units: pa.Table, chunks: pa.Table) -> tuple[Any, Any, Any]:
     return units_of, chunks_of, np.subtract(np.arange(len(firsts), dtype=np.int32), firsts, out=firsts)
 
 
-def _prefixed(prefixes: pa.Array, ids: pa.Array, unit: Any) -> pa.Array:
-    alike = len(unit) and unit[0] == unit[-1]
-    return pc.binary_join_element_wise(prefixes[unit[0]] if alike else prefixes.take(unit), ids, "")
+def _own_ids(ids: pa.ChunkedArray, units: pa.Table, unit: Any, position: Any) -> pa.ChunkedArray:
+    """Within their units. Empty for a record that is a whole unit."""
+    if not ids.null_count:
+        return ids
+    lost = numbers(ids.is_null())  # The records of units that failed as a whole.
+    known = zip(units["ids"].take(unit[lost]).to_pylist(), position[lost], strict=True)
+    return pc.replace_with_mask(ids, lost, pa.array([names[at] if names else "" for names, at in known]))
 
 
-def _sample_ids(ids: pa.ChunkedArray, units: pa.Table, unit: Any, position: Any) -> tuple[pa.ChunkedArray, Any]:
-    """Also which records are a whole unit."""
-    if (lost := numbers(ids.is_null())).any():  # The records of units that failed as a whole.
-        known = zip(units["ids"].take(unit[lost]).to_pylist(), position[lost], strict=True)
-        ids = pc.replace_with_mask(ids, lost, pa.array([names[at] if names else "" for names, at in known]))
-    whole, prefixes = numbers(pc.binary_length(ids)) == 0, units["prefix"].combine_chunks()
-    parts = zip(ids.chunks, np.split(unit, np.cumsum([len(part) for part in ids.chunks])), strict=False)
-    ids = pa.chunked_array(threaded(lambda part: _prefixed(prefixes, *part), parts), pa.string())
-    check_ids(ids)
-    return pc.if_else(whole, units["unit"].take(unit), ids) if whole.any() else ids, whole
+def _sample_ids(own: pa.ChunkedArray, units: pa.Table, unit: Any, rows: slice) -> pa.ChunkedArray:
+    own, unit, prefixes = own[rows], unit[rows], units["prefix"]
+    if len(unit) and unit[0] == unit[-1]:  # Several times as fast.
+        ids = pc.binary_replace_slice(own, 0, 0, prefixes[unit[0]].as_py())
+    else:
+        ids = pc.binary_join_element_wise(prefixes.take(unit), own, "")
+    return pc.if_else(whole, units["unit"].take(unit), ids) if (whole := _is_whole(own)).any() else ids
+
+
+def _is_whole(own: pa.ChunkedArray) -> Any:
+    return numbers(pc.equal(own, ""))
+
+
+def _id_bytes(own: pa.ChunkedArray, units: pa.Table, unit: Any) -> int:
+    """Before they are joined, which past the limit would fail."""
+    records = np.diff(np.searchsorted(unit, np.arange(len(units) + 1, dtype=unit.dtype)))
+    return int(own.nbytes - 4 * len(own) + records @ numbers(pc.binary_length(units["prefix"])))
 
 
 def _first_rows(samples: Any, position: Any) -> Any:
@@ -68,8 +80,8 @@ def _first_rows(samples: Any, position: Any) -> Any:
     return first_row
 
 
-def _compute(build: Build) -> Output:
-    """Reads a column at a time, since these tables set the peak of a build's memory."""
+def _compute(build: Build, write: Write) -> Output:
+    """Reads a column at a time, and joins ids as it writes them, since this sets the peak of a build's memory."""
     recipe, chunks = build.recipe, build.table("shards")
     units = build.table("catalog", "unit", "key", "prefix", "ids", "bulk").combine_chunks()
     unit, chunk, position = _places(units, chunks)
@@ -79,19 +91,22 @@ def _compute(build: Build) -> Output:
         return read([name])[0].cast(COLUMNS.field(name).type if name in COLUMNS.names else pa.uint64())
 
     verdicts, names = Verdicts.of(column("status"), column("reason")), coded(unit, units["unit"].combine_chunks())
-    lost = numbers(chunks["error"].is_valid())[chunk]
+    lost = np.flatnonzero(numbers(chunks["error"].is_valid())[chunk])
     verdicts.reject(lost, "failed", chunks["error"].take(as_arrow(chunk[lost])))
-    ids, whole = _sample_ids(column("id"), units, unit, position)
-    unreadable = np.flatnonzero(whole & verdicts.are("failed") & numbers(units["bulk"])[unit])
+    own = _own_ids(column("id"), units, unit, position)
+    check_ids(_id_bytes(own, units, unit))
+    ids: Callable[[slice], pa.ChunkedArray] = partial(_sample_ids, own, units, unit)
+    failed = np.flatnonzero(verdicts.are("failed"))
+    unreadable = failed[numbers(units["bulk"])[unit[failed]] & _is_whole(own)[failed]]
     counts = {name: sparing(or_else(column(name), 0)) for name in ("samples", *COUNTS)}
     first_row = _first_rows(counts["samples"], position)
-    ids = settle_duplicates(recipe.duplicates, ids, names, verdicts)
+    if recipe.duplicates != "impossible":
+        ids = settle_duplicates(recipe.duplicates, ids(slice(None)), names, verdicts).__getitem__
     rows = counts["samples"] * verdicts.are("kept")
     sequences = packing(build.fields)
     counts["samples"] = -(-rows // sequences[1]) if sequences else rows
     shard_paths = pc.struct_field(chunks["shard"], "path").combine_chunks().dictionary_encode()
     columns = {
-        "sample_id": ids,
         "unit": names,
         "shard_path": coded(or_else(shard_paths.indices, -1)[chunk], shard_paths.dictionary),
         "valid": verdicts.are("kept"),
@@ -107,17 +122,20 @@ def _compute(build: Build) -> Output:
     }
     if recipe.unit_is_group:
         columns[KEY + "unit"] = hash_keys("unit", units["unit"]).take(unit)
-    if len(ids) * len(build.metadata) <= _MOST_CELLS:
+    if len(own) * len(build.metadata) <= _MOST_CELLS:
         for name, values in build.read_metadata(build.metadata.names, as_arrow(chunk), as_arrow(position)).items():
-            columns[f"metadata.{name}" if name in columns or name.startswith(KEY) else name] = values
+            columns[f"metadata.{name}" if name in ("sample_id", *columns) or name.startswith(KEY) else name] = values
     index = table_from(columns)
+    for part in parts(len(index)) if recipe.keeps_order else [slice(None)]:
+        table = index[part].add_column(0, "sample_id", ids(part))
+        write(table if recipe.keeps_order else table.sort_by("sample_id"))
     facts = {
         "records": len(index),
         "samples": int(counts["samples"].sum()),
         "_keys": key_columns(recipe) + [KEY + "unit"] * recipe.unit_is_group,
-        "_unreadable": [ids[row].as_py() for row in unreadable.tolist()],
+        "_unreadable": [ids(slice(row, row + 1))[0].as_py() for row in unreadable.tolist()],
     }
-    return Output(index if recipe.keeps_order else index.sort_by("sample_id"), facts)
+    return Output(facts)
 
 
 class _Step(TableStep):

@@ -3,27 +3,26 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
 
 from pipeline.build.context import Build
-from pipeline.build.entries import CATALOG, file_rows, reason_for
+from pipeline.build.early import Early
+from pipeline.build.entries import CATALOG, file_rows
 from pipeline.build.fingerprints import SOURCES, fingerprint_all, quick_look
 from pipeline.build.frozen import frozen_state
 from pipeline.build.probing import probe_all
+from pipeline.build.settling import calling_the_recipe, settle
 from pipeline.build.stamps import Facts
-from pipeline.build.step import Check, Output, TableStep, Verdict
+from pipeline.build.step import Check, Output, TableStep, Verdict, Write
 from pipeline.config.models import DEMO
 from pipeline.demo import demo_source
-from pipeline.errors import BucketError, BuildError, CacheError, ConfigError, count, listing
+from pipeline.errors import ConfigError, count, listing
 from pipeline.recipes.protocol import Recipe, Unit
 from pipeline.recipes.source import Source
 from pipeline.store.atomic import as_json
 from pipeline.store.digests import digest
-from pipeline.store.fields import fields_to_json
 from pipeline.store.history import Start
 from pipeline.store.locations import is_url
 from pipeline.store.packer import Row
@@ -46,20 +45,8 @@ def sources_of(build: Build) -> dict[str, Source]:
     return {split: Source(patterns, base, store, config.patterns) for split, patterns in config.source.items()}
 
 
-@contextmanager
-def _calling_the_recipe(build: Build) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"datasets.{build.name}.{error}") from error
-    except (BucketError, CacheError):
-        raise
-    except Exception as error:
-        raise BuildError(f"The recipe {build.config.recipe} failed: {reason_for(error, build.found.files)}") from error
-
-
 def _units(build: Build, recipe: Recipe[Any], sources: dict[str, Source]) -> list[tuple[str, Unit]]:
-    with _calling_the_recipe(build):
+    with calling_the_recipe(build):
         return [(split, unit) for split, source in sources.items() for unit in recipe.units(source)]
 
 
@@ -78,7 +65,7 @@ def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
     """A row for each unit, whose key is so far that of its content."""
     sources = sources_of(build)
     units = _units(build, recipe, sources)
-    with _calling_the_recipe(build):
+    with calling_the_recipe(build):
         data, signature = [json.dumps(unit.data) for _, unit in units], _signature(units)
     for name, times in Counter(unit.name for _, unit in units).most_common(1):
         if times > 1:
@@ -116,12 +103,13 @@ def _row(split: str, unit: Unit) -> Row:
     return {**known, "bytes": 0, "files": []}
 
 
-def _compute(build: Build) -> Output:
+def _compute(build: Build, write: Write) -> Output:
     build.folder.files.reach()
     start = Start.now(build.folder)
     recipe = build.found.kind(build.config.options, build.serving and build.serving.schema, bool(build.serving))
     rows, seen = _survey(build, recipe)
-    answers = probe_all(build, recipe, [row for row in rows if "error" not in row])
+    early = Early(build, recipe)
+    answers = probe_all(build, recipe, [row for row in rows if "error" not in row], early)
     for row in rows:
         row.update(answers.get(row["key"], {}))
     facts: dict[str, Any] = {
@@ -132,31 +120,25 @@ def _compute(build: Build) -> Output:
         "_start": start,
         "_measure": "bytes" if all(row["bulk"] for row in rows) else "units",
     }
-    if probes := {row["unit"]: json.loads(row["probe"]) for row in rows if "probe" in row}:
-        frozen = frozen_state(build)
-        with _calling_the_recipe(build):
-            schema = recipe.schema if build.serving else json.loads(json.dumps(recipe.merge(probes)))
-            recipe = build.found.kind(build.config.options, schema)
-            if frozen:
-                before = _columns(recipe)
-                schema = recipe.narrowed([name for names in frozen.columns.values() for name in names])
-                recipe = build.found.kind(build.config.options, schema)
-                facts["_left_out"] = [name for name in before if name not in _columns(recipe)]
-            encoding = digest(schema, fields_to_json(recipe.fields()))
-            facts.update(_schema=schema, inferred=recipe.describe())
-        for row in rows:
-            row["key"] = digest(encoding, row["key"], "error" in row)
+    try:
+        if probes := {row["unit"]: row["probe"] for row in rows if "probe" in row}:
+            settled = settle(build, recipe, probes)
+            with calling_the_recipe(build):
+                facts.update(
+                    _schema=settled.recipe.schema, inferred=settled.recipe.describe(), _left_out=settled.left_out
+                )
+            for row in rows:
+                row["key"] = settled.key(row["key"], "error" in row)
+    finally:
+        facts["_encoded"] = early.keep({row["key"] for row in rows})
     if build.folder.files.is_remote:  # For a `gc` on another host.
         build.remember(KEYS, pa.table({"key": pa.array([row["key"] for row in rows], pa.string())}))
     observed = [
         seen["_missing"],
         [[row.get(name) for name in ("unit", "prefix", "key", "split", "error")] for row in rows],
     ]
-    return Output(pa.Table.from_pylist(rows, CATALOG), facts, observed)
-
-
-def _columns(recipe: Recipe[Any]) -> dict[str, None]:
-    return {name: None for field in recipe.fields().values() for name in field.columns}
+    write(pa.Table.from_pylist(rows, CATALOG))
+    return Output(facts, observed)
 
 
 def _source_identities(build: Build) -> list[str]:

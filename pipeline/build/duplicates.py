@@ -10,8 +10,6 @@ from pipeline.store.tables import as_arrow, distinct
 
 def settle_duplicates(policy: str, ids: pa.ChunkedArray, units: pa.Array, verdicts: Verdicts) -> pa.ChunkedArray:
     """Only kept records compete. One record keeps each id, and the others get `#2`, `#3` and so on after it."""
-    if policy == "impossible":
-        return ids
     values, codes = distinct(ids)
     if len(values) == len(ids):
         return ids

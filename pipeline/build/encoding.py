@@ -19,6 +19,8 @@ from pipeline.store.arrays import Arrays
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.packer import Packer, Row
 
+Encode = Callable[[Unit], Iterator[Chunk]]
+
 
 def failure(key: str, reason: str) -> Row:
     """A unit that failed as a whole. No receipt lists it, so the next build tries it again."""
@@ -26,13 +28,19 @@ def failure(key: str, reason: str) -> Row:
 
 
 def encode_units(
-    recipe: Recipe[Any], own_files: tuple[str, ...], seconds: float, folder: DatasetFolder, entries: Sequence[Entry]
+    recipe: Recipe[Any],
+    own_files: tuple[str, ...],
+    seconds: float,
+    folder: DatasetFolder,
+    entries: Sequence[Entry],
+    encode: Encode | None = None,
 ) -> list[Row]:
     """Returns the units' rows of the chunk table."""
     packer, converter, rows = Packer(folder), Converter(recipe), []
     for entry, unit in with_local_files(entries):
         made = []
-        for result in _chunks(recipe, converter, unit, partial(time_limit, seconds, entry.size)) if unit else ():
+        limit = partial(time_limit, seconds, entry.size)
+        for result in _chunks(encode or recipe.encode, converter, unit, limit) if unit else ():
             if isinstance(result, Rejected):
                 records = [Record(name, 0, result.status, str(result)) for name in entry.unit.ids or [""]]
                 made = [packer.add(entry.key, *converter.convert(entry.unit, Chunk(records)))]
@@ -43,18 +51,18 @@ def encode_units(
         if not unit or entry.has_changed():
             made = [failure(entry.key, CHANGED)]
         rows += made or [failure(entry.key, "no records: the recipe yielded nothing for this unit")]
-    packer.close()
-    if finished := [row for row in rows if "error" not in row]:
+    packer.close(finished := [row for row in rows if "error" not in row])
+    if finished:
         write_receipt(folder, finished)
     return rows
 
 
 def _chunks(
-    recipe: Recipe[Any], converter: Converter, unit: Unit, limit: Callable[[], AbstractContextManager[None]]
+    encode: Encode, converter: Converter, unit: Unit, limit: Callable[[], AbstractContextManager[None]]
 ) -> Iterator[tuple[pa.Table, Arrays] | Exception]:
     """Ends with the recipe's exception, if any. The store's own errors stay outside, and stop the build."""
     try:
-        chunks = chain.from_iterable(map(recipe.encode, [unit]))  # So that the call too is within the limit.
+        chunks = chain.from_iterable(map(encode, [unit]))  # So that the call too is within the limit.
         while True:
             with limit():
                 if not (taken := list(islice(chunks, 1))):

@@ -13,7 +13,7 @@ from pipeline.build.comparing import drift, stable
 from pipeline.build.context import Build
 from pipeline.build.draft import unfitted
 from pipeline.build.frozen import State, frozen_state, thaw
-from pipeline.build.step import Check, Output, TableStep, Verdict
+from pipeline.build.step import Check, Output, TableStep, Verdict, Write
 from pipeline.errors import listing
 from pipeline.store.atomic import write_table
 from pipeline.store.digests import digest
@@ -53,7 +53,7 @@ def _ids(step: Lookup, vocabulary: list[Any], text: Dictionary) -> Any:
     return ids[text.codes]
 
 
-def _compute(build: Build) -> Output:
+def _compute(build: Build, write: Write) -> Output:
     version, frozen = unfitted(build), frozen_state(build)
     texts = dictionaries(build.folder, version)
     train = take_census(build.folder, version, "train", texts, {})
@@ -96,7 +96,8 @@ def _compute(build: Build) -> Output:
         for number, value in enumerate(values)
     ]
     rows += [{"name": name, **each} for name, each in state.ranges.items()]
-    return Output(pa.Table.from_pylist(rows, _SCHEMA), facts, files=["ids.parquet"] * bool(ids))
+    write(pa.Table.from_pylist(rows, _SCHEMA))
+    return Output(facts, files=["ids.parquet"] * bool(ids))
 
 
 def _missing(censuses: list[Census], delivered: set[str]) -> dict[str, int]:

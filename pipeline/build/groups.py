@@ -1,6 +1,6 @@
 """Joins related records into groups."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ from pipeline.store.runs import Whole
 from pipeline.store.tables import distinct, numbers
 
 
-def join(keys: Sequence[pa.ChunkedArray], ids: pa.ChunkedArray) -> Hashes:
+def join(keys: Sequence[pa.ChunkedArray], ids: Callable[[Whole], pa.ChunkedArray]) -> Hashes:
     """The value of each record's group. Records that share any key are joined, transitively.
 
     The value is the group's smallest key of the first kind that it has, or else its one record's id.
@@ -18,8 +18,8 @@ def join(keys: Sequence[pa.ChunkedArray], ids: pa.ChunkedArray) -> Hashes:
     if len(keys) == 1:
         values, settled = present(keys[0])
     else:
-        group = _components(keys, len(ids))
-        values, settled = np.full(len(ids), np.iinfo(np.uint64).max, np.uint64), np.zeros(len(ids), bool)
+        group = _components(keys, size := len(keys[0]))
+        values, settled = np.full(size, np.iinfo(np.uint64).max, np.uint64), np.zeros(size, bool)
         for hashes, valid in map(present, keys):
             rows = np.flatnonzero(valid & ~settled[group])
             np.minimum.at(values, group[rows], hashes[rows])
@@ -27,7 +27,7 @@ def join(keys: Sequence[pa.ChunkedArray], ids: pa.ChunkedArray) -> Hashes:
         values, settled = values[group], settled[group]
     if len(rows := np.flatnonzero(~settled)):
         values = values.copy()
-        values[rows] = present(hash_keys("id", ids.take(rows)))[0]
+        values[rows] = present(hash_keys("id", ids(rows)))[0]
     return values
 
 
@@ -47,6 +47,13 @@ def _components(keys: Sequence[pa.ChunkedArray], size: int) -> Whole:
 
 
 def once_each(values: Hashes) -> Hashes:
-    """Sorted. Several times as fast as `np.unique`, which hashes."""
-    ordered = np.sort(values)
-    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+    """Sorts them in place. Several times as fast as `np.unique`, which hashes."""
+    values.sort()
+    return np.delete(values, repeats) if len(repeats := np.flatnonzero(values[1:] == values[:-1])) else values
+
+
+def in_both(first: Hashes, second: Hashes) -> Hashes:
+    """Of two results of `once_each`."""
+    few, many = sorted((first, second), key=len)
+    found: Hashes = few[many.take(np.searchsorted(many, few), mode="clip") == few]
+    return found

@@ -1,7 +1,5 @@
 """How large a dataset may be. One process holds a row for each record, in Arrow's 32-bit columns."""
 
-import pyarrow as pa
-
 from pipeline.errors import BuildError, in_bytes
 from pipeline.machine import memory
 from pipeline.recipes.limits import ROWS
@@ -23,8 +21,8 @@ def check_records(records: int) -> None:
         )
 
 
-def check_ids(ids: pa.ChunkedArray) -> None:
-    if (size := ids.nbytes - 4 * len(ids)) > MOST_ID_BYTES:
+def check_ids(size: int) -> None:
+    if size > MOST_ID_BYTES:
         raise BuildError(
             f"The sample ids take {in_bytes(size)}, and the limit is {in_bytes(MOST_ID_BYTES)}. {_ADVICE}."
         )

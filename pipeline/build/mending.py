@@ -14,8 +14,7 @@ from pipeline.errors import StoreError
 from pipeline.store.atomic import write_table
 from pipeline.store.chunks import as_chunks
 from pipeline.store.dataset import manifest_name
-from pipeline.store.records import taker
-from pipeline.store.tables import numbers, or_else
+from pipeline.store.tables import numbers, or_else, taker
 from pipeline.store.version import Version
 
 

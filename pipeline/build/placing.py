@@ -13,16 +13,17 @@ Places = NDArray[np.int8]
 Shares = Mapping[str, float]
 
 TRAIN, VAL, TEST = range(len(SPLITS))
+_CACHED = 1 << 15  # Hashes that stay in the CPU's cache.
 _REVISED = 100  # Groups that an exact search may exchange, from each side.
 _FINEST = 1 << 22  # Steps in which that search counts.
 
 
 def by_hash(group: Hashes, shares: Shares, seed: int) -> Places:
     """Val and test take opposite ends of the range, so changing one's share never moves the other."""
-    draw = (mix(group, str(seed)) >> np.uint64(11)) / 2.0**53
     places = np.zeros(len(group), np.int8)
-    places[draw < shares.get("val", 0)] = VAL
-    places[draw >= 1 - shares.get("test", 0)] = TEST
+    for rows in (slice(at, at + _CACHED) for at in range(0, len(group), _CACHED)):
+        draw = (mix(group[rows], str(seed)) >> np.uint64(11)).view(np.int64) / 2.0**53
+        places[rows] = np.where(draw >= 1 - shares.get("test", 0), TEST, VAL * (draw < shares.get("val", 0)))
     return places
 
 
@@ -100,7 +101,7 @@ def fill_empty(places: Places, group: Hashes, sizes: Whole, shares: Shares) -> l
     """Gives each empty split the smallest group with samples that another can spare. Returns those splits."""
     filled = []
     for name in filter(shares.__contains__, SPLITS):
-        if not sizes[places == SPLITS.index(name)].any():
+        if not np.logical_and(sizes, places == SPLITS.index(name)).any():
             _, first, member = np.unique(group, return_index=True, return_inverse=True)
             totals, homes = np.bincount(member, sizes), places[first]
             held = np.bincount(homes[totals > 0], minlength=len(SPLITS))

@@ -19,8 +19,16 @@ _HOME = "shards/receipts"
 
 
 def write_receipt(folder: DatasetFolder, rows: list[Row]) -> None:
+    folder.files.write(_named(data := _as_bytes(rows)), data)
+
+
+def drop_receipt(folder: DatasetFolder, rows: list[Row]) -> None:
+    folder.files.delete([_named(_as_bytes(rows))])
+
+
+def _as_bytes(rows: list[Row]) -> bytes:
     pq.write_table(pa.Table.from_pylist(rows, CHUNKS), data := io.BytesIO(), write_statistics=False)
-    folder.files.write(_named(data.getvalue()), data.getvalue())
+    return data.getvalue()
 
 
 def _named(data: bytes) -> str:

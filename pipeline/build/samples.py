@@ -13,21 +13,23 @@ from pipeline.build.context import Build
 from pipeline.build.filtering import describe, passes
 from pipeline.build.ledger import reasons
 from pipeline.build.records import COUNTS
-from pipeline.build.step import Check, Output, TableStep, Verdict
+from pipeline.build.stamps import parts
+from pipeline.build.step import Check, Output, TableStep, Verdict, Write
 from pipeline.errors import count, listing
-from pipeline.recipes.verdicts import Verdicts
+from pipeline.recipes.verdicts import STATUSES, Verdicts
 from pipeline.store.chunks import StoredFile
-from pipeline.store.digests import digest, text_digest
+from pipeline.store.digests import TextHash, digest
 from pipeline.store.fields import packing
 from pipeline.store.index import write_index
-from pipeline.store.records import taker
-from pipeline.store.tables import codes_in, distinct, numbers, or_else, sparing, table_from
+from pipeline.store.tables import Selector, codes_in, distinct, numbers, or_else, sparing, table_from, taker
 from pipeline.store.version import SPLITS, SplitInfo
+from pipeline.threads import threaded
 
 _IN_WORDS = {"train": "training", "val": "validation", "test": "test"}
 _NEXT = "Mend or remove those files and build again, or raise the limit under `checks`."
 _CARRIED = ("unit", "sample_reason", "chunk", "position")
-
+_NOTED = ("sample_id", "status", "reason", "sample_reason", "excluded_samples", "failed_samples")
+_RUNS = ("chunk", "first_row", "rows")
 
 Column = Callable[[str], pa.ChunkedArray]
 
@@ -49,20 +51,40 @@ def _index_splits(
     build: Build, column: Column, places: Any, verdicts: Verdicts, failed_samples: Any
 ) -> tuple[Any, dict[str, SplitInfo]]:
     """Writes each split's index. Also returns how many samples start in each record."""
-    kept, failed, samples, infos = verdicts.are("kept"), verdicts.are("failed"), np.zeros(len(places), np.int32), {}
-    runs = [or_else(column(name), 0) * kept for name in ("chunk", "first_row", "rows")]
-    for name in build.facts("splits")["samples"]:
+    kept, failed, samples = verdicts.are("kept"), verdicts.are("failed"), np.zeros(len(places), np.int32)
+    runs, sequences = list(threaded(lambda name: or_else(column(name), 0), _RUNS)), packing(build.fields)
+
+    def write(name: str) -> tuple[str, SplitInfo]:
         members, path = places == SPLITS.index(name), build.folder.work / f"{name}.parquet"
+        lost = np.count_nonzero(failed & members) + failed_samples[members & (failed_samples > 0)].sum()
+        members &= kept
         chunk, first, rows = (each[members] for each in runs)
-        blocks, samples[members] = write_index(path, chunk, first, rows, packing(build.fields))
-        lost = int(failed[members].sum() + failed_samples[members].sum())
-        size, file = int(samples[members].sum()), StoredFile.of(build.folder.files.local, path)
-        infos[name] = SplitInfo(int(kept[members].sum()), size, lost, file, blocks)
-    return samples, infos
+        blocks, counts = write_index(path, chunk, first, rows, sequences)
+        samples[members] = counts
+        return name, SplitInfo(
+            len(rows), int(counts.sum()), int(lost), StoredFile.of(build.folder.files.local, path), blocks
+        )
+
+    return samples, dict(threaded(write, build.facts("splits")["samples"]))
 
 
-def _compute(build: Build) -> Output:
-    """Reads a column at a time, and the ids last, since these tables set the peak of a build's memory."""
+def _write_ledger(build: Build, write: Write, made: pa.Table) -> tuple[pa.Table, str]:
+    """Adds what earlier tables have to these columns. Returns the rows that have a reason, and a digest of the ids."""
+    splits, index = (Selector(build.table_path(name)) for name in ("splits", "cache_index"))
+    noted, ids = [], TextHash()
+    for part in parts(len(made)):
+        placed = splits.read(("sample_id", "split", "group", "record"), np.arange(part.start, part.stop))
+        carried = index.read(_CARRIED, or_else(placed["record"], -1))
+        columns = [*placed.columns[:2], *made[part].columns, *carried.columns, placed["group"]]
+        write(ledger := pa.table(columns, ["sample_id", "split", *made.column_names, *_CARRIED, "group"]))
+        ids.add(ledger["sample_id"])
+        lost = numbers(ledger["excluded_samples"]) | numbers(ledger["failed_samples"])
+        noted.append(ledger.select(_NOTED).filter(np.logical_or(codes_in(ledger["status"], STATUSES), lost)))
+    return pa.concat_tables(noted), digest(ids.parts())
+
+
+def _compute(build: Build, write: Write) -> Output:
+    """Reads a column at a time, and the ids in parts, since these tables set the peak of a build's memory."""
     take = taker(or_else(build.table("splits", "record")[0], -1))
 
     def column(name: str) -> pa.ChunkedArray:
@@ -70,52 +92,41 @@ def _compute(build: Build) -> Output:
 
     verdicts, places = _verdicts(build, column), codes_in(build.table("splits", "split")[0], SPLITS)
     kept, failed = verdicts.are("kept"), verdicts.are("failed")
-    counts = {name: sparing(or_else(column(name), 0) * kept) for name in COUNTS}
-    lost, size = int(counts["failed_samples"].sum()), int(or_else(column("samples"), 0)[kept].sum())
-    samples, infos = _index_splits(build, column, places, verdicts, counts["failed_samples"])
-    keys, key_of_chunk = distinct(build.table("shards", "key")["key"])
-    content = [places, verdicts.codes, key_of_chunk[numbers(column("chunk").drop_null())].astype("<i4", copy=False)]
-    hashes = [hashlib.sha256(content.pop(0).data).hexdigest() for _ in range(len(content))]
-    placed = build.table("splits", "sample_id", "split", "group")
-    ledger = table_from(
-        {
-            "sample_id": placed["sample_id"],
-            "split": placed["split"],
-            "status": verdicts.status,
-            "reason": verdicts.reason,
-            "samples": samples,
-            **counts,
-            **{name: column(name) for name in _CARRIED},
-            "group": placed["group"],
-        }
+    counts = dict(threaded(lambda name: (name, sparing(or_else(column(name), 0) * kept)), ("samples", *COUNTS)))
+    lost, size = int(counts["failed_samples"].sum()), int(counts["samples"].sum())
+    counts["samples"], infos = _index_splits(build, column, places, verdicts, counts["failed_samples"])
+    noted, ids = _write_ledger(
+        build, write, table_from({"status": verdicts.status, "reason": verdicts.reason, **counts})
     )
+    keys, key_of_chunk = distinct(build.table("shards", "key")["key"])
+    content = places, verdicts.codes, key_of_chunk.astype("<i4").take(numbers(column("chunk").drop_null()))
+    hashes = [hashlib.sha256(each.data).hexdigest() for each in content]
     facts = {
         "splits": {name: {"records": i.records, "samples": i.samples, "failed": i.failed} for name, i in infos.items()},
-        "excluded": reasons(ledger, "excluded"),
-        "failed": reasons(ledger, "failed"),
+        "excluded": reasons(noted, "excluded"),
+        "failed": reasons(noted, "failed"),
         "cut_samples": int(counts["cut_samples"].sum()),
         "_tallies": {
-            "records": [int(failed.sum()), int((kept | failed).sum())],
+            "records": [int(np.count_nonzero(failed)), int(np.count_nonzero(kept | failed))],
             "samples": [lost, lost + size],
-            **_worst_units(build, ledger["unit"], kept, failed),
+            **(_worst_units(build, column("unit"), kept, failed) if failed.any() else {}),
         },
-        "_unreadable": _unreadable(build, ledger, failed),
+        "_unreadable": _unreadable(build, noted),
         "_splits": {name: info.to_json() for name, info in infos.items()},
-        "_digest": digest(keys.to_pylist(), text_digest([placed["sample_id"]]), hashes, list(infos)),
+        "_digest": digest(keys.to_pylist(), ids, hashes, list(infos)),
     }
-    return Output(ledger, facts, files=[f"{name}.parquet" for name in infos])
+    return Output(facts, files=[f"{name}.parquet" for name in infos])
 
 
-def _unreadable(build: Build, ledger: pa.Table, failed: Any) -> list[str]:
+def _unreadable(build: Build, ledger: pa.Table) -> list[str]:
     if not (names := build.facts("cache_index")["_unreadable"]):
         return []
+    failed = codes_in(ledger["status"], ["failed"]) == 0
     rows = ledger.select(["sample_id", "reason"]).filter(failed & numbers(pc.is_in(ledger[0], pa.array(names))))
     return [": ".join(row.values()) for row in rows.to_pylist()]
 
 
 def _worst_units(build: Build, units: pa.ChunkedArray, kept: Any, failed: Any) -> dict[str, list[int]]:
-    if not failed.any():
-        return {}
     names, unit = distinct(units)
     bad, size = np.bincount(unit, failed), np.bincount(unit, kept | failed)
     share = bad / np.maximum(size, 1) * (size >= build.config.checks.min_unit_records) * numbers(names.is_valid())

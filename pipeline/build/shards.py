@@ -13,7 +13,7 @@ from pipeline.build.entries import CRASHED, Entry
 from pipeline.build.integrity import damaged
 from pipeline.build.mending import mend_versions, naming
 from pipeline.build.receipts import read_receipts
-from pipeline.build.step import Output, TableStep
+from pipeline.build.step import Output, TableStep, Write
 from pipeline.errors import count
 from pipeline.store.atomic import sweep
 from pipeline.store.chunks import CHUNKS, distinct_files, stored_files
@@ -51,7 +51,7 @@ def _encode(build: Build, units: pa.Table) -> list[Row]:
     return rows
 
 
-def _compute(build: Build) -> Output:
+def _compute(build: Build, write: Write) -> Output:
     units = build.table("catalog")
     errors = {row["key"]: row["error"] for row in units.select(["key", "error"]).drop_null().to_pylist()}
     units = units.filter(units["error"].is_null())
@@ -61,7 +61,8 @@ def _compute(build: Build) -> Output:
     chunks = pa.concat_tables([reused, pa.Table.from_pylist(rows, CHUNKS)]).sort_by("key")
     if bad:
         mend_versions(build, chunks, bad)
-    shards, encoded = distinct_files(chunks["shard"])[0], len(new["key"].unique())
+    shards = distinct_files(chunks["shard"])[0]
+    encoded = len({*new["key"].to_pylist(), *build.facts("catalog")["_encoded"]})
     facts = {
         "encoded": encoded,
         "reused": len(units) - encoded,
@@ -69,7 +70,8 @@ def _compute(build: Build) -> Output:
         "bytes": sum(shard.size for shard in shards),
     }
     places = [chunks["key"], chunks["error"], pc.struct_field(chunks["record_file"], "path")]
-    return Output(chunks, facts, text_digest(places))
+    write(chunks)
+    return Output(facts, text_digest(places))
 
 
 STEP = TableStep(

@@ -1,6 +1,9 @@
 """`splits`: the split and group of every record. It is decided before `filter`, and never consults history."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
@@ -8,18 +11,19 @@ import pyarrow.compute as pc
 
 from pipeline.build import cache_index, placing
 from pipeline.build.context import Build
-from pipeline.build.groups import join, once_each
+from pipeline.build.groups import in_both, join, once_each
 from pipeline.build.placing import TRAIN, Places
 from pipeline.build.split_files import read_ids
-from pipeline.build.step import Check, Output, TableStep, Verdict
+from pipeline.build.stamps import parts
+from pipeline.build.step import Check, Output, TableStep, Verdict, Write
 from pipeline.errors import ConfigError, count, listing
-from pipeline.recipes.verdicts import Verdicts
+from pipeline.recipes.verdicts import STATUSES, Verdicts
 from pipeline.store.digests import text_digest
 from pipeline.store.fields import packing
 from pipeline.store.hashing import Hashes, hash_keys
-from pipeline.store.records import fold, taker
+from pipeline.store.records import fold
 from pipeline.store.runs import Whole
-from pipeline.store.tables import as_arrow, coded, codes_in, distinct, numbers, or_else, table_from
+from pipeline.store.tables import Selector, as_arrow, coded, codes_in, distinct, numbers, or_else, table_from, taker
 from pipeline.store.version import SPLITS
 
 _SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "eval": "val", "testing": "test"}
@@ -30,9 +34,10 @@ _MOST_CLASSES = 50_000
 class _Placement:
     """A row for each record, and for each further listing of an id."""
 
-    ids: pa.ChunkedArray
-    record: Whole
-    """The row in `cache_index`, or -1."""
+    ids: Callable[[Whole], pa.ChunkedArray]
+    """Of some rows."""
+    record: Whole | None
+    """The row in `cache_index`, or -1. None where each is in its own row."""
     places: Places
     verdicts: Verdicts
     """On those that can't be placed."""
@@ -50,46 +55,56 @@ def _settings(build: Build) -> object:
     return [build.config.split.model_dump(exclude={f"{name}_path" for name in SPLITS}), listed]
 
 
-def _compute(build: Build) -> Output:
+def _compute(build: Build, write: Write) -> Output:
     split, kinds, sequences = build.config.split, build.facts("cache_index")["_keys"], packing(build.fields)
     size = "rows" if sequences and sequences[0].join != "none" else "samples"  # Joined sequences go by their tokens.
     places = build.table("cache_index", "chunk", "position") if split.columns else None
     columns = {} if places is None else build.read_metadata(split.columns, places[0], places[1], "split")
-    index = build.table("cache_index", "sample_id", "valid", size, *kinds)
-    keys = [index[kind] for kind in kinds] + [hash_keys(fold(name), columns[name]) for name in split.group_by]
-    group, sizes = join(keys, index["sample_id"]), numbers(index[size]).astype(np.int64)
+    index = Selector(build.table_path("cache_index"))
+
+    def ids(rows: Whole) -> pa.ChunkedArray:
+        return index.read(["sample_id"], rows)[0]
+
+    others = (hash_keys(fold(name), columns[name]) for name in split.group_by)
+    group = join([*build.table("cache_index", *kinds).columns, *others], ids)
+    sizes = numbers(build.table("cache_index", size)[0])
     if split.method == "files":
-        placed = _as_listed(index["sample_id"], _listed(build))
+        placed = _as_listed(build.table("cache_index", "sample_id")[0], _listed(build))
     else:
-        placed = _Placement(
-            index["sample_id"], np.arange(len(index)), np.zeros(len(index), np.int8), Verdicts(len(index)), []
-        )
+        placed = _Placement(ids, None, np.zeros(len(group), np.int8), Verdicts(len(group)), [])
         if split.method == "column":
-            _as_named(placed, str(split.column), columns[str(split.column)], numbers(index["valid"]))
+            valid = numbers(build.table("cache_index", "valid")[0])
+            _as_named(placed, str(split.column), columns[str(split.column)], valid)
         else:
-            _by_shares(build, placed, index, group, sizes, columns)
-    known = taker(placed.record)(table_from({"group": group, "size": sizes}))
+            _by_shares(build, placed, group, sizes, columns)
+    known = table_from({"group": group, "size": sizes})
+    known = known if placed.record is None else taker(placed.record)(known)
     sizes = or_else(known["size"], 0) * placed.verdicts.are("kept")
-    table = pa.table(
-        {
-            "sample_id": placed.ids,
-            "split": coded(placed.places, pa.array(SPLITS)),
-            "group": known["group"],
-            "record": as_arrow(placed.record, placed.record >= 0),
-            "status": placed.verdicts.status,
-            "reason": placed.verdicts.reason,
+    with ThreadPoolExecutor(1) as pool:
+        audit = pool.submit(_audit, placed, or_else(known["group"], 0), sizes > 0)
+        _write(write, placed, known["group"])
+    samples = {name: int((sizes * (placed.places == SPLITS.index(name))).sum()) for name in placed.names}
+    return Output({"provisional": placed.provisional, "samples": samples, **audit.result()})
+
+
+def _write(write: Write, placed: _Placement, group: pa.ChunkedArray) -> None:
+    reason = placed.verdicts.reason
+    for part in parts(len(group)):
+        rows = np.arange(part.start, part.stop)
+        record = rows if placed.record is None else placed.record[part]
+        columns = {
+            "sample_id": placed.ids(rows),
+            "split": coded(placed.places[part], pa.array(SPLITS)),
+            "group": group[part],
+            "record": as_arrow(record, record >= 0),
+            "status": coded(placed.verdicts.codes[part], pa.array(STATUSES)),
+            "reason": reason[part],
         }
-    )
-    facts = {
-        "provisional": placed.provisional,
-        "samples": {name: int(sizes[placed.places == SPLITS.index(name)].sum()) for name in placed.names},
-        **_audit(placed, or_else(known["group"], 0), sizes > 0),
-    }
-    return Output(table, facts)
+        write(pa.table(columns))
 
 
 def _by_shares(
-    build: Build, placed: _Placement, index: pa.Table, group: Hashes, sizes: Whole, columns: dict[str, pa.ChunkedArray]
+    build: Build, placed: _Placement, group: Hashes, sizes: Whole, columns: dict[str, pa.ChunkedArray]
 ) -> None:
     split, shares = build.config.split, build.config.shares
     placed.names = [name for name in SPLITS if name in shares or name in build.config.source]
@@ -109,7 +124,7 @@ def _by_shares(
         placed.places[rows] = placing.by_time(group[rows], sizes[rows], times[rows], shares)
         return
     if split.method == "balanced":
-        classes = np.zeros(len(index), np.int64)
+        classes = np.zeros(len(group), np.int64)
         if split.stratify:
             classes = numbers(pc.rank(columns[split.stratify], tiebreaker="dense")).astype(np.int64) - 1
             if classes.max(initial=0) >= _MOST_CLASSES:
@@ -148,23 +163,25 @@ def _as_listed(ids: pa.ChunkedArray, listed: dict[str, pa.Array]) -> _Placement:
         {"record": record % (len(ids) + 1), "id": pa.chunked_array([*names.chunks, *ids.take(others).chunks])}
     )
     order = numbers(pc.sort_indices(rows, [("record", "ascending"), ("id", "ascending")]))
-    placed = _Placement(rows["id"].take(order), record[order], places[order], Verdicts(len(order)), list(listed))
+    record = record[order]
+    placed = _Placement(rows["id"].take(order).take, record, places[order], Verdicts(len(order)), list(listed))
     placed.verdicts.reject(placed.places < 0, "excluded", "not listed: no split file has this id")
     absent = "not in the source: the split file lists it, but no record has this id"
-    placed.verdicts.reject(placed.record < 0, "failed", absent)
+    placed.verdicts.reject(record < 0, "failed", absent)
     return placed
 
 
 def _audit(placed: _Placement, group: Hashes, has_samples: np.ndarray) -> dict[str, object]:
     """Looks at the result alone, whatever method gave it."""
     members = [has_samples & (placed.places == place) for place in range(len(SPLITS))]
-    groups = np.sort(np.concatenate([once_each(group[rows]) for rows in members]))
-    repeats = groups[1:][groups[1:] == groups[:-1]]
+    groups = [once_each(group[rows]) for rows in members]
+    twice = [in_both(*pair) for pair in combinations(groups, 2)]
     lines = []
-    for value in (shared := once_each(repeats))[:5]:
-        found = (np.flatnonzero(rows & (group == value)) for rows in members)
-        lines.append(" | ".join(f"{s}: {placed.ids[int(r[0])]}" for s, r in zip(SPLITS, found, strict=True) if len(r)))
-    return {"groups": len(groups) - len(repeats), "leaks": len(shared), "_leaks": lines}
+    for value in (shared := once_each(np.concatenate(twice)))[:5]:
+        found = (np.flatnonzero(rows & (group == value))[:1] for rows in members)
+        lines.append(" | ".join(f"{s}: {placed.ids(r)[0]}" for s, r in zip(SPLITS, found, strict=True) if len(r)))
+    repeats = len(shared) + len(in_both(twice[0], twice[1]))  # Some are in all three.
+    return {"groups": sum(map(len, groups)) - repeats, "leaks": len(shared), "_leaks": lines}
 
 
 @Check

@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from pipeline.build.context import Build
-from pipeline.build.stamps import Facts, Stamp, read_stamp, write_stamped
+from pipeline.build.stamps import Facts, Stamp, StampedWriter, read_stamp
 from pipeline.config.models import Level
 from pipeline.errors import BuildError
 from pipeline.store.atomic import sweep, write_json
 from pipeline.store.digests import digest, file_digest
+
+Write = Callable[[pa.Table], None]
+"""Takes the next rows of a step's table."""
 
 _USES = {
     "catalog": ("recipe", "source", "options"),
@@ -52,7 +55,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Output:
-    table: pa.Table
+    """What a step says of the table that it wrote."""
+
     facts: Facts = field(default_factory=dict)
     observed: object = None
     """What a step that looks outside found there, as far as later steps depend on it."""
@@ -110,7 +114,7 @@ def last_verdicts(build: Build, asset: str) -> list[dict[str, Any]]:
 @dataclass(frozen=True)
 class TableStep(Step):
     upstream: "TableStep | None"
-    compute: Callable[[Build], Output]
+    compute: Callable[[Build, Write], Output]
     settings: Callable[[Build], object] = lambda build: None
     """All that the table depends on, beside the upstream table."""
     looks_outside: bool = False
@@ -121,11 +125,12 @@ class TableStep(Step):
             inputs, stamp = self._inputs(build), read_stamp(build.table_path(self.name))
             if self.looks_outside or stamp is None or stamp.inputs != inputs:
                 sweep(build.folder.work)
-                output = self.compute(build)
-                files = {name: (build.folder.work / name).stat().st_size for name in output.files}
-                stamp = Stamp(inputs, digest(inputs, output.observed), len(output.table), output.facts, files)
-                write_stamped(build.table_path(self.name), output.table, stamp)
-                del output
+                with StampedWriter(build.table_path(self.name)) as writer:
+                    output = self.compute(build, writer.add)
+                    files = {name: (build.folder.work / name).stat().st_size for name in output.files}
+                    writer.stamp(
+                        stamp := Stamp(inputs, digest(inputs, output.observed), writer.rows, output.facts, files)
+                    )
                 pa.default_memory_pool().release_unused()  # Arrow would keep it from numpy, and the next step.
             verdicts = self.remember(build, {check.name: check.judge(build) for check in self.active_checks(build)})
             return Outcome(stamp.version, build.table_path(self.name), stamp.rows, stamp.facts, verdicts)

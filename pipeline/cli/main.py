@@ -50,11 +50,12 @@ def build(names: tuple[str, ...], as_json: bool) -> None:
 
     Exits 1 when a build is blocked, and 2 when the config is bad.
     """
-    from pipeline.build.steps import check_settings
+    from pipeline.build.steps import check_settings, warm_up
 
     builds = open_datasets(names)
     for each in builds:
         check_settings(each)
+    warm_up(builds[0])
 
     from pipeline.assets.home import dagster_home
     from pipeline.assets.run import materialize

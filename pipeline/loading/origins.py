@@ -11,7 +11,7 @@ from pipeline.errors import StoreError, as_declared
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.records import METADATA, column_named, record_reader
 from pipeline.store.runs import Whole
-from pipeline.store.tables import as_arrow, codes_in, numbers, or_else, plain, read_selection
+from pipeline.store.tables import Selector, as_arrow, codes_in, numbers, or_else, plain
 from pipeline.store.version import Version
 
 
@@ -55,7 +55,7 @@ class Origins:
 
     def _at(self, rows: Whole, metadata: Sequence[str]) -> pa.Table:
         held = self.folder.checked(self.version.records)
-        return self._with_metadata(read_selection(held.paths[0], ("sample_id", "chunk", "position"), rows), metadata)
+        return self._with_metadata(Selector(held.paths[0]).read(("sample_id", "chunk", "position"), rows), metadata)
 
     @as_declared()
     def _with_metadata(self, table: pa.Table, names: Sequence[str]) -> pa.Table:

@@ -1,7 +1,7 @@
 """What a recipe is. It knows one kind of data, and nothing of splits, caching, processes or Dagster."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, Generic, Literal, TypeVar
@@ -170,6 +170,18 @@ class Recipe(ABC, Generic[OptionsT]):
     def describe(self) -> dict[str, str]:
         """What was inferred, for the summary."""
         return {}
+
+
+class OnePass(ABC):
+    """A built-in recipe that can probe and encode a large unit in one reading, under a schema that is a guess."""
+
+    @abstractmethod
+    def glance(self, unit: Unit) -> Any:
+        """What `probe` would say of the unit's start."""
+
+    @abstractmethod
+    def encode_probing(self, unit: Unit) -> Generator[Chunk, None, tuple[Any, bool]]:
+        """`encode`, where `unit.probe` is a glance. Returns the real probe, and whether that gives the same chunks."""
 
 
 def metadata_schema(columns: Mapping[str, type]) -> pa.Schema:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-_GROUP_ROWS = 1 << 18  # A few rows can then be read without the rest.
+GROUP_ROWS = 1 << 18  # A few rows can then be read without the rest.
 
 
 @contextmanager
@@ -49,14 +49,18 @@ def write_json(path: Path, value: object) -> None:
 
 
 def write_table(path: Path, table: pa.Table) -> None:
-    with replacing(path) as scratch:
-        # Parquet would otherwise try a dictionary, and keep statistics, for columns of millions of distinct values.
-        coded = [column.name for column in table.schema if pa.types.is_dictionary(column.type)]
-        # Floats and hashes hardly compress.
-        dense = {column.name for column in table.schema if column.type in (pa.float64(), pa.uint64())}
-        codecs = {name: "none" if name in dense else "lz4" for name in table.column_names}
-        sizes = {"write_batch_size": 1 << 16, "row_group_size": _GROUP_ROWS}
-        pq.write_table(table, scratch, use_dictionary=coded, write_statistics=False, compression=codecs, **sizes)
+    with replacing(path) as scratch, table_writer(scratch, table.schema) as writer:
+        writer.write_table(table, GROUP_ROWS)
+
+
+def table_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    # Parquet would otherwise try a dictionary, and keep statistics, for columns of millions of distinct values.
+    coded = [column.name for column in schema if pa.types.is_dictionary(column.type)]
+    # Floats and hashes hardly compress.
+    codecs = {column.name: "none" if column.type in (pa.float64(), pa.uint64()) else "snappy" for column in schema}
+    return pq.ParquetWriter(
+        path, schema, use_dictionary=coded, write_statistics=False, compression=codecs, write_batch_size=1 << 16
+    )
 
 
 def copy(source: Path, path: Path) -> None:

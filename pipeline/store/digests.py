@@ -22,16 +22,23 @@ def file_digest(path: str | Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+class TextHash:
+    """Of a column of text, by its values, however Arrow holds them. A null counts as empty."""
+
+    def __init__(self) -> None:
+        self._lengths, self._text = hashlib.sha256(), hashlib.sha256()
+
+    def add(self, column: pa.ChunkedArray) -> "TextHash":
+        for chunk in (chunk.cast(pa.large_string()) for chunk in column.chunks if len(chunk)):
+            chunk = chunk.fill_null("") if chunk.null_count else chunk
+            offsets = np.frombuffer(chunk.buffers()[1], "<i8", len(chunk) + 1, chunk.offset * 8)
+            self._lengths.update(np.diff(offsets).astype("<i4").data)
+            self._text.update(chunk.buffers()[2][offsets[0] : offsets[-1]])
+        return self
+
+    def parts(self) -> list[str]:
+        return [self._lengths.hexdigest(), self._text.hexdigest()]
+
+
 def text_digest(columns: Iterable[pa.ChunkedArray]) -> str:
-    """Identifies columns of text by their values, however Arrow holds them. A null counts as empty."""
-    parts = []
-    for column in columns:
-        lengths, text = hashlib.sha256(), hashlib.sha256()
-        for chunk in column.chunks:
-            chunk = chunk.cast(pa.large_string()).fill_null("")
-            if len(chunk):
-                offsets = np.frombuffer(chunk.buffers()[1], "<i8", len(chunk) + 1, chunk.offset * 8)
-                lengths.update(np.diff(offsets).astype("<i4").data)
-                text.update(chunk.buffers()[2][offsets[0] : offsets[-1]])
-        parts += [lengths.hexdigest(), text.hexdigest()]
-    return digest(parts)
+    return digest([part for column in columns for part in TextHash().add(column).parts()])

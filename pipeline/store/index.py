@@ -31,6 +31,9 @@ def write_index(
         pieces = np.stack([chunk[record], first[record] + start, length], axis=1, dtype=np.int32)
         blocks = (_sequences(pieces, bounds[at : at + BLOCK + 1]) for at in range(0, len(bounds) - 1, BLOCK))
         rows = np.bincount(record[bounds[:-1]], minlength=len(rows))
+    elif len(rows) and rows.min() == rows.max() == 1:
+        cuts = (slice(at, at + BLOCK) for at in range(0, len(rows), BLOCK))
+        blocks = ({"place": np.stack([chunk[cut], first[cut]], axis=1, dtype=np.int32)} for cut in cuts)
     else:
         runs = in_blocks(first, rows, BLOCK)
         blocks = ({"place": np.stack([chunk[record], row], axis=1, dtype=np.int32)} for record, row in runs)

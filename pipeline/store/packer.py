@@ -1,6 +1,7 @@
 """Packs encoded chunks into shards."""
 
 import uuid
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -21,44 +22,65 @@ class Packer:
     """A shard holds many units, since a process gets only some 65,000 mappings. Its records lie beside it."""
 
     def __init__(self, folder: DatasetFolder) -> None:
-        self._folder = folder
-        self._begin()
+        self._folder, self._shards = folder, [_Shard(folder)]
+        self._pool, self._closing = ThreadPoolExecutor(1), list[Future[None]]()
 
-    def _begin(self) -> None:
-        self._name = f"shards/{uuid.uuid4().hex[:16]}"
+    def add(self, key: str, records: pa.Table, arrays: Arrays) -> Row:
+        """Returns the chunk's row, which is complete after `close`."""
+        if not self._shards[-1].takes(records, arrays):
+            self._wait()  # A full shard is flushed and hashed while the next fills.
+            self._closing.append(self._pool.submit(self._shards[-1].close))
+            self._shards.append(_Shard(self._folder))
+        return self._shards[-1].add(key, records, arrays)
+
+    def _wait(self) -> None:
+        while self._closing:
+            self._closing.pop().result()
+
+    def close(self, wanted: list[Row]) -> None:
+        """Keeps the files of these rows. A large unit that fails near its end has filled shards of its own."""
+        with self._pool:
+            self._shards[-1].close()
+            self._wait()
+        named = {row[column]["path"] for row in wanted for column in ("shard", "record_file") if column in row}
+        if unused := [name for shard in self._shards for name in shard.files if name not in named]:
+            self._folder.files.delete(unused)
+
+
+class _Shard:
+    def __init__(self, folder: DatasetFolder) -> None:
+        self._folder, self._name, self.files = folder, f"shards/{uuid.uuid4().hex[:16]}", list[str]()
         self._writer: ArrayWriter | None = None
         self._layouts: dict[str, Layout] = {}
         self._rows: list[Row] = []
         self._records: list[pa.Table] = []
         self._size = self._count = 0
 
+    def takes(self, records: pa.Table, arrays: Arrays) -> bool:
+        is_alike = not (arrays and self._layouts) or _layouts(arrays) == self._layouts
+        return is_alike and self._size + _size(records, arrays) <= SHARD_BYTES
+
     def add(self, key: str, records: pa.Table, arrays: Arrays) -> Row:
-        """Returns the chunk's row, which is complete after `close`."""
-        layouts = {name: Layout.of(array) for name, array in arrays.items()}
-        size = records.get_total_buffer_size() + sum(array.nbytes for array in arrays.values())
-        if self._size + size > SHARD_BYTES or (layouts and self._layouts and layouts != self._layouts):
-            self.close()
         if arrays:
             self._writer = self._writer or ArrayWriter(self._folder.files.local / f"{self._name}.parquet")
             self._writer.add(arrays)
-            self._layouts = layouts
+            self._layouts = self._layouts or _layouts(arrays)
         row = {
             "key": key,
             "records": len(records),
             "samples": int(numbers(records["samples"]).sum()),
             "first_record": self._count,
-            "arrays": [{"name": n, "rows": len(arrays[n]), **layouts[n]._asdict()} for n in sorted(arrays)],
+            "arrays": [{"name": n, "rows": len(arrays[n]), **self._layouts[n]._asdict()} for n in sorted(arrays)],
         }
         self._rows.append(row)
         self._records.append(records)
-        self._size, self._count = self._size + size, self._count + len(records)
+        self._size, self._count = self._size + _size(records, arrays), self._count + len(records)
         return row
 
     def close(self) -> None:
-        """Finishes the current shard."""
         if self._writer:
             offsets = self._writer.close()
-            shard, rows = self._folder.keep(f"{self._name}.parquet")._asdict(), (r for r in self._rows if r["arrays"])
+            shard, rows = self._keep(f"{self._name}.parquet"), (row for row in self._rows if row["arrays"])
             for row, places, pieces in zip(rows, offsets, self._writer.pieces, strict=True):
                 row.update(shard=shard, pieces=pieces)
                 for array in row["arrays"]:
@@ -69,7 +91,19 @@ class Packer:
                 self._folder.files.local / name,
                 records.combine_chunks() if len(records) < 100 * len(self._records) else records,
             )
-            record_file = self._folder.keep(name)._asdict()
+            record_file = self._keep(name)
             for row in self._rows:
                 row["record_file"] = record_file
-        self._begin()
+        self._records.clear()
+
+    def _keep(self, name: str) -> Row:
+        self.files.append(name)
+        return self._folder.keep(name)._asdict()
+
+
+def _layouts(arrays: Arrays) -> dict[str, Layout]:
+    return {name: Layout.of(array) for name, array in arrays.items()}
+
+
+def _size(records: pa.Table, arrays: Arrays) -> int:
+    return int(records.get_total_buffer_size()) + sum(array.nbytes for array in arrays.values())

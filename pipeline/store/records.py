@@ -10,7 +10,7 @@ from pipeline.errors import suggest
 from pipeline.store.chunks import distinct_files
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.runs import Whole, offsets
-from pipeline.store.tables import as_arrow, numbers
+from pipeline.store.tables import numbers, taker
 from pipeline.threads import threaded
 
 KEY, METADATA = "key.", "metadata."
@@ -59,13 +59,3 @@ def record_reader(
         return takers[0](pa.concat_tables(tables))
 
     return read
-
-
-def taker(rows: Whole) -> Callable[[pa.Table], pa.Table]:
-    """What takes these rows of a table, with null at -1. Long runs, as large files give, come without a copy."""
-    firsts = np.append(0, np.flatnonzero(np.diff(rows) != 1) + 1)
-    if not len(rows) or len(firsts) * 1000 > len(rows) or rows.min() < 0:
-        indices = as_arrow(rows, valid=rows >= 0)
-        return lambda table: table.take(indices)
-    starts, lengths = rows[firsts].tolist(), np.diff(firsts, append=len(rows)).tolist()
-    return lambda table: pa.concat_tables(map(table.slice, starts, lengths))

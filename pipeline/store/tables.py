@@ -1,6 +1,6 @@
 """Reading Parquet tables, and Arrow columns as numpy arrays."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,10 @@ CODED = pa.dictionary(pa.int32(), pa.string())
 
 
 @contextmanager
-def _opened(path: Path | pa.BufferReader) -> Iterator[pq.ParquetFile]:
+def _opened(path: Path | pa.BufferReader, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
     try:
         # `pq.read_table` would import pandas and the dataset engine.
-        with pq.ParquetFile(path, pre_buffer=False) as file:
+        with pq.ParquetFile(path, metadata=footer, pre_buffer=False) as file:
             yield file
     except (OSError, pa.ArrowException) as error:
         raise StoreError(f"{path} can't be read: {error}") from error
@@ -37,14 +37,38 @@ def read_table(path: Path | pa.BufferReader, columns: Sequence[str] | None = Non
         return _groups(file, range(file.num_row_groups), columns)
 
 
-def read_selection(path: Path, columns: Sequence[str], rows: NDArray[np.int64]) -> pa.Table:
-    """Reads only the row groups that hold them."""
-    with _opened(path) as file:
-        sizes = np.array([file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)], np.int64)
-        group = np.searchsorted(np.cumsum(sizes), rows, side="right")
-        used = np.unique(group)
-        sizes[used] = 0
-        return _groups(file, used.tolist(), columns).take(as_arrow(rows - np.cumsum(sizes)[group]))
+class Selector:
+    """Reads some rows of a table, and only the row groups that hold them."""
+
+    def __init__(self, path: Path) -> None:
+        with _opened(path) as file:
+            self._path, self._footer = path, file.metadata
+        self._sizes = np.array(
+            [self._footer.row_group(at).num_rows for at in range(self._footer.num_row_groups)], np.int64
+        )
+        self._ends = np.cumsum(self._sizes)
+
+    def read(self, columns: Sequence[str], rows: NDArray[Any]) -> pa.Table:
+        """Null at -1."""
+        known = rows[rows >= 0]
+        spans = np.searchsorted(self._ends, [known.min(), known.max()] if len(known) else [], side="right")
+        group = spans[:1] if len(set(spans)) < 2 else np.searchsorted(self._ends, known, side="right")
+        unused = self._sizes.copy()
+        unused[used := np.unique(group)] = 0
+        places = rows.astype(np.int64)
+        places[rows >= 0] = known - np.cumsum(unused)[group]
+        with _opened(self._path, self._footer) as file:
+            return taker(places)(_groups(file, used.tolist(), columns))
+
+
+def taker(rows: NDArray[Any]) -> Callable[[pa.Table], pa.Table]:
+    """What takes these rows of a table, with null at -1. Long runs, as large files give, come without a copy."""
+    firsts = np.append(0, np.flatnonzero(np.diff(rows) != 1) + 1)
+    if not len(rows) or len(firsts) * 1000 > len(rows) or rows.min() < 0:
+        indices = as_arrow(rows, valid=rows >= 0)
+        return lambda table: table.take(indices)
+    starts, lengths = rows[firsts].tolist(), np.diff(firsts, append=len(rows)).tolist()
+    return lambda table: pa.concat_tables(map(table.slice, starts, lengths))
 
 
 def table_of(data: bytes | None) -> pa.Table | None:

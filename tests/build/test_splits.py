@@ -23,7 +23,7 @@ def list_splits(space, **lists):
 def test_shares_hold_for_groups_with_many_keys():
     names = [str(number) for number in range(60_000)]
     first, second = hash_keys("a", pa.array(np.arange(60_000) // 3)), hash_keys("b", pa.array(names))
-    group = join([pa.chunked_array([first]), pa.chunked_array([second])], pa.chunked_array([names]))
+    group = join([pa.chunked_array([first]), pa.chunked_array([second])], pa.chunked_array([names]).take)
     places = by_hash(group, {"val": 0.1, "test": 0.2}, 42)
     np.testing.assert_allclose(np.bincount(places) / len(names), [0.7, 0.1, 0.2], atol=0.01)
     assert (places.reshape(-1, 3) == places[::3, None]).all()

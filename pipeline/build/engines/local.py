@@ -4,9 +4,9 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import loky
 from loky.process_executor import TerminatedWorkerError
@@ -23,6 +23,7 @@ class Processes:
 
     deaths: tuple[type[BaseException], ...] = (TerminatedWorkerError,)
     dies_together = True
+    _starting: ClassVar[list[Future[int]]] = []
 
     def __init__(self, most: int | None, jobs: int, code: str) -> None:
         cores = loky.cpu_count()  # Honours CPU affinity and container quotas.
@@ -34,7 +35,13 @@ class Processes:
         self._environment = {**_ONE_THREAD, **settings, "SHARDWRIGHT_RECIPE": code}
         self._pool: Any = None
 
+    def start(self, *imported: object) -> None:
+        """Has a worker import these, for a later job's sake."""
+        self._starting.append(self.submit(partial(len, imported)))
+
     def submit(self, job: Callable[[], T]) -> Future[T]:
+        while self._starting:  # loky warns where a pool grows while it has work.
+            wait([self._starting.pop()])
         self._pool = loky.get_reusable_executor(
             self.workers, env=self._environment, initializer=_follow, initargs=(os.getpid(),)
         )

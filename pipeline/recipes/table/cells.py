@@ -8,10 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pipeline.recipes.table.dates import parse_dates
+from pipeline.recipes.table.dates import MONTHS, WEEKDAYS, parse_dates
 from pipeline.recipes.table.numbers import Floats, floats, needs_point, parse_numbers, plain_numbers
+from pipeline.recipes.tabular.rows import Rows
 from pipeline.store.tables import as_arrow, distinct, numbers
 from pipeline.threads import once
+
+Coded = tuple[pa.Array, NDArray[np.int32]]
+"""Values, and each row's place among them."""
 
 READINGS = {"number": (".", ","), "date": ("dmy", "mdy"), "boolean": ("boolean",)}
 """The ways in which each kind of column may be written."""
@@ -21,6 +25,8 @@ _NO_NUMBER = pa.array(
     [*_ERRORS, *"-.\u2013\u2014", "--", "na", "n/a", "nan", "nat", "null", "none", "nil", "<na>", "\\n"]
 )
 """Missing, in a column that is not text."""
+_NO_WORD = f"(?i)^(?:[^a-z]|inf|us|{MONTHS}|{WEEKDAYS})"
+"""How each number and date starts."""
 
 
 class Cells:
@@ -33,7 +39,19 @@ class Cells:
         """Trimmed, and null where missing."""
         if pa.types.is_floating(self._column.type):
             return as_text(self.read("."))
-        return self._without_missing(self._column.cast(pa.string()))
+        if not self.is_text:
+            return self._without_missing(self._column.cast(pa.string()))
+        values, codes = self.texts
+        return self._column if values.equals(self._written[0]) else values.take(as_arrow(codes))
+
+    @once
+    def _written(self) -> Coded:
+        return distinct(self._column if self.is_text else self.text)
+
+    @once
+    def texts(self) -> Coded:
+        """`text`, for work that need see each value only once. Trimming may have made some alike."""
+        return self._without_missing(self._written[0]), self._written[1]
 
     def _without_missing(self, text: pa.Array) -> pa.Array:
         text = pc.utf8_trim_whitespace(text)
@@ -47,7 +65,7 @@ class Cells:
         """The values, where every cell is missing or a plain number with a decimal point."""
         values = plain_numbers(self._column) if self.is_text else floats(self._column)
         if values is None and plain_numbers(self._without_gaps(self._without_missing(self._column[:100]))) is not None:
-            values = plain_numbers(self._without_gaps(self.text))
+            values = plain_numbers(self._without_gaps(self._without_missing(self._column)))
         return None if values is None else self._without_sentinels(values)
 
     @staticmethod
@@ -62,10 +80,17 @@ class Cells:
         return values
 
     @once
-    def distinct(self) -> tuple[pa.Array, NDArray[np.int32]]:
-        """Patterns are slow, so they see each value once."""
-        values, codes = distinct(self._column if self.is_text else self.text)
-        return self._without_gaps(self._without_missing(values)), codes
+    def distinct(self) -> Coded:
+        """`texts`, if the column is not text."""
+        return self._without_gaps(self.texts[0]), self.texts[1]
+
+    @once
+    def _likely(self) -> NDArray[np.bool_]:
+        """Which of those may be a number or a date. The full patterns are slow, even to compile."""
+        found = numbers(pc.match_substring_regex(self.distinct[0], _NO_WORD).fill_null(False))
+        if found.any():
+            found = found & numbers(pc.match_substring_regex(self.distinct[0], r"\pN|(?i)^.?inf").fill_null(False))
+        return found
 
     @once
     def filled(self) -> NDArray[np.bool_]:
@@ -73,7 +98,7 @@ class Cells:
         if self.plain is not None:
             return ~np.isnan(self.plain)
         values, codes = self.distinct
-        return numbers(values.is_valid())[codes]
+        return numbers(values.is_valid()).take(codes)
 
     def read(self, way: str) -> Floats:
         if self.plain is not None:
@@ -83,14 +108,12 @@ class Cells:
                 return np.full(len(self.plain), np.nan)
         values, codes = self.distinct
         if way == "boolean":
-            return floats(pc.index_in(pc.ascii_lower(values), pa.array(["false", "true"])))[codes]
-        result, likely = (
-            np.full(len(values), np.nan),
-            numbers(pc.match_substring_regex(values, r"\pN|(?i)^.?inf").fill_null(False)),
-        )
-        if likely.any():
-            result[likely] = (parse_numbers if way in READINGS["number"] else parse_dates)(values.filter(likely), way)
-        return self._without_sentinels(result)[codes]
+            return floats(pc.index_in(pc.ascii_lower(values), pa.array(["false", "true"]))).take(codes)
+        if not (likely := self._likely).any():
+            return np.full(len(codes), np.nan)
+        result = np.full(len(values), np.nan)
+        result[likely] = (parse_numbers if way in READINGS["number"] else parse_dates)(values.filter(likely), way)
+        return self._without_sentinels(result).take(codes)
 
     @once
     def has_point(self) -> bool:
@@ -108,6 +131,10 @@ class Cells:
         if not ((firsts == ord("0")) | (firsts <= ord(" "))).any():
             return False
         return bool(pc.match_substring_regex(self._column, r"^\s*0\d+\s*$").true_count)
+
+
+def cells_of(rows: Rows, missing: Sequence[str]) -> dict[str, Cells]:
+    return {name: Cells(column, missing) for name, column in rows.columns.items()}
 
 
 def as_text(values: Floats) -> pa.Array:

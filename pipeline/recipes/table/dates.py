@@ -7,14 +7,16 @@ import pyarrow.compute as pc
 from pipeline.recipes.table.numbers import Floats
 from pipeline.store.tables import distinct, numbers
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+MONTHS, WEEKDAYS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", "mon|tue|wed|thu|fri|sat|sun"
+
+_MONTH = rf"(?:{MONTHS})[a-z]{{0,6}}\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _DATE = (
     rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{{4}}|\d\d)|\d{{4}}-\d\d"
     rf"|(?:{_DAY}[-/. ]+{_MONTH}|{_MONTH}[-/ ]+{_DAY})[-/, ]+(?:\d{{4}}|\d\d)"
 )
 _PATTERN = (
-    rf"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{_DATE})"
+    rf"(?i)^(?:(?:{WEEKDAYS})[a-z]*,? )?(?P<date>{_DATE})"
     r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:\.\d+)?))?\s?(?P<half>[ap]m)?"
     r"\s?(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )

@@ -1,5 +1,6 @@
 """One block of rows as a chunk."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,16 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.recipes.protocol import Chunk, Records
-from pipeline.recipes.table.cells import Cells, as_text
+from pipeline.recipes.table.cells import Cells, Coded, as_text
 from pipeline.recipes.table.numbers import Floats
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import Tally
-from pipeline.recipes.table.schema import Schema, match_names, way_of
+from pipeline.recipes.table.schema import Schema, match_names, parses_as, way_of
 from pipeline.recipes.tabular.rows import Rows
 from pipeline.recipes.verdicts import Verdicts
 from pipeline.store.fields import MISSING, Fields
 from pipeline.store.hashing import hash_keys, mix, present
-from pipeline.store.tables import as_arrow, numbers
+from pipeline.store.tables import as_arrow, coded, distinct, numbers
 
 _LARGEST = float(np.finfo(np.float32).max)
 _TOTAL = r"(?i)^\s*(grand |sub)?(totals?|sum):?\s*$"
@@ -45,9 +46,14 @@ class FileEncoder:
             if column["kind"] != "text"
         }
 
-    def encode(self, rows: Rows) -> Chunk:
-        schema, block = self.schema, _Block(self, rows)
-        verdicts, numeric, coded = block.verdicts, schema["numeric"], schema["categorical"]
+    def suits(self, probe: Tally) -> bool:
+        """Whether these rows' columns are of the schema's kinds."""
+        found = ((probe["columns"].get(self.spelling[name]), self.schema["columns"][name]) for name in self.ways)
+        return all(parses_as(tally, column["kind"]) for tally, column in found if tally)
+
+    def encode(self, rows: Rows, cells: Mapping[str, Cells]) -> Chunk:
+        schema, block = self.schema, _Block(self, rows, cells)
+        verdicts, numeric, categorical = block.verdicts, schema["numeric"], schema["categorical"]
         for name in filter(self.ways.__contains__, [*numeric, schema["weight"], schema["label"]]):
             block.check(name)
         weights = block.values(schema["weight"]) if schema["weight"] else np.ones(rows.size)
@@ -78,26 +84,23 @@ class FileEncoder:
             for at, name in enumerate(wide, len(numeric)):
                 columns[at] = block.values(name)[chosen] - columns[numeric.index(name)]
             arrays["features"] = np.ascontiguousarray(columns.T)
-        if coded:
-            arrays["categories"] = pa.table({name: block.category(name).fill_null(MISSING) for name in coded}).filter(
-                kept
-            )
+        if categorical:
+            arrays["categories"] = pa.table({name: block.filled_in(name, chosen) for name in categorical})
         return Chunk(
             Records(ids, verdicts, {"row": key}, {name: block.metadata(name) for name in self.spelling}), arrays
         )
 
 
 class _Block:
-    def __init__(self, file: FileEncoder, rows: Rows) -> None:
+    def __init__(self, file: FileEncoder, rows: Rows, cells: Mapping[str, Cells]) -> None:
         self._file, self._rows, self._schema = file, rows, file.schema
         self.verdicts = Verdicts(rows.size)
-        self._cells: dict[str, Cells] = {}
+        self._cells = {name: cells[own] for name, own in file.spelling.items() if own in cells}
         self._values: dict[str, Floats] = {}
 
     def cells(self, name: str) -> Cells:
         if name not in self._cells:
-            column = self._rows.columns.get(self._file.spelling[name], pa.nulls(self._rows.size, pa.string()))
-            self._cells[name] = Cells(column, self._file.options.missing_values)
+            self._cells[name] = Cells(pa.nulls(self._rows.size, pa.string()), ())
         return self._cells[name]
 
     def values(self, name: str) -> Floats:
@@ -123,6 +126,15 @@ class _Block:
             return pc.coalesce(as_text(self.values(name)), text)
         return pc.ascii_lower(text) if column["kind"] == "boolean" else text
 
+    def categories(self, name: str) -> Coded:
+        is_text = self._schema["columns"][name]["kind"] == "text"
+        return self.cells(name).texts if is_text else distinct(self.category(name))
+
+    def filled_in(self, name: str, rows: Any) -> pa.Array:
+        values, codes = self.categories(name)
+        unique, places = distinct(values.fill_null(MISSING))
+        return coded(places.take(codes[rows]), unique)
+
     def labels(self, kept: Any) -> Any:
         name, form = self._schema["label"], self._schema["labels"]
         if form == "text":
@@ -145,7 +157,8 @@ class _Block:
             hashes = mix((values + 0.0).view(np.uint64), schema["columns"][name]["key"])
             np.add(key, hashes, out=key, where=~absent if (absent := np.isnan(values)).any() else True)
         for name in schema["categorical"]:
-            key += present(hash_keys(schema["columns"][name]["key"], self.category(name)))[0]
+            texts, codes = self.categories(name)
+            key += present(hash_keys(schema["columns"][name]["key"], texts))[0].take(codes)
         return row_numbers, as_arrow(key)
 
     def metadata(self, name: str) -> pa.Array:

@@ -1,14 +1,14 @@
 """What one file shows of its columns."""
 
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.recipes.table.cells import READINGS, Cells
+from pipeline.recipes.table.cells import READINGS, Cells, cells_of
 from pipeline.recipes.table.numbers import Floats
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.tabular.rows import Rows
@@ -25,10 +25,10 @@ _SUMS, _LEAST, _SETS = ("filled", "parsed"), ("min",), ("values",)
 
 
 def probe_file(blocks: Iterable[Rows], options: TableOptions) -> Tally:
-    total: Tally = {}
-    for tally in threaded(partial(_probe_block, options), blocks, pa.cpu_count()):
-        total = combine(total, tally)
-    return total
+    def probe(rows: Rows) -> Tally:
+        return probe_block(rows, cells_of(rows, options.missing_values), options)
+
+    return reduce(combine, threaded(probe, blocks, pa.cpu_count()), {})
 
 
 def combine(first: Tally, second: Tally) -> Tally:
@@ -45,11 +45,8 @@ def combine(first: Tally, second: Tally) -> Tally:
     return total
 
 
-def _probe_block(options: TableOptions, rows: Rows) -> Tally:
-    columns = {
-        name: _probe_column(Cells(column, options.missing_values), fold(name) == fold(options.label))
-        for name, column in rows.columns.items()
-    }
+def probe_block(rows: Rows, cells: Mapping[str, Cells], options: TableOptions) -> Tally:
+    columns = {name: _probe_column(each, fold(name) == fold(options.label)) for name, each in cells.items()}
     return {"separator": rows.separator, "columns": columns}
 
 
@@ -77,7 +74,7 @@ def _probe_column(cells: Cells, is_label: bool) -> Tally:
     if any(not tally["ways"][way]["fractions"] for way in READINGS["number"] if way in tally["ways"]):
         tally["zeros"] = cells.has_leading_zeros()
     if is_label and plain is None:
-        tally["values"] = sorted(pc.unique(cells.text.drop_null()).to_pylist())[:3]
+        tally["values"] = sorted(pc.unique(cells.texts[0].drop_null()).to_pylist())[:3]
     return tally
 
 

@@ -1,17 +1,19 @@
 """The `table` recipe: a record is a row, and so is a sample."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from datetime import datetime
+from itertools import islice
 from typing import Any, Literal
 
 import pyarrow as pa
 
 from pipeline.errors import ConfigError, count, listing
-from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Unit
+from pipeline.recipes.protocol import Chunk, Excluded, Failed, OnePass, Recipe, Unit
 from pipeline.recipes.source import Source
+from pipeline.recipes.table.cells import cells_of
 from pipeline.recipes.table.encoding import FileEncoder, without_totals
 from pipeline.recipes.table.options import TableOptions
-from pipeline.recipes.table.probe import probe_file
+from pipeline.recipes.table.probe import Tally, combine, probe_block, probe_file
 from pipeline.recipes.table.schema import merge_probes, unlabelled
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, files_of, read_rows
 from pipeline.recipes.tabular.rows import NoColumn, Rows, Wanted
@@ -31,7 +33,7 @@ _LABELS = {
 }
 
 
-class Table(Recipe[TableOptions]):
+class Table(Recipe[TableOptions], OnePass):
     Options = TableOptions
     revision = 2
     keys = ("row",)
@@ -54,8 +56,14 @@ class Table(Recipe[TableOptions]):
         return map(without_totals, read_rows(file.path, ending, Wanted(wanted, self.options.sheet)))
 
     def probe(self, unit: Unit) -> Any:
+        return self._probe(self._read(unit))
+
+    def glance(self, unit: Unit) -> Any:
+        return self._probe(islice(self._read(unit), 1))
+
+    def _probe(self, blocks: Iterable[Rows]) -> Any:
         try:
-            return probe_file(self._read(unit), self.options)
+            return probe_file(blocks, self.options)
         except NoColumn as error:
             return {"lacks": str(error)}
 
@@ -92,13 +100,31 @@ class Table(Recipe[TableOptions]):
             raise Failed(unit.probe["lacks"])
         schema = unlabelled(self.schema, unit.probe, self.options) if self.serving else self.schema
         encoder, empty = FileEncoder(schema, self.options, unit.probe, self.fields()), True
-        for chunk in threaded(
-            encoder.encode, one_ahead(rows for rows in self._read(unit) if rows.size), pa.cpu_count()
-        ):
+
+        def work(rows: Rows) -> Chunk:
+            return encoder.encode(rows, cells_of(rows, self.options.missing_values))
+
+        for chunk in threaded(work, one_ahead(rows for rows in self._read(unit) if rows.size), pa.cpu_count()):
             empty = False
             yield chunk
         if empty:
             raise Excluded("no rows: the file has only its header")
+
+    def encode_probing(self, unit: Unit) -> Generator[Chunk, None, tuple[Any, bool]]:
+        encoder, total, whole = FileEncoder(self.schema, self.options, unit.probe, self.fields()), Tally(), True
+
+        def work(rows: Rows) -> tuple[Tally, list[Chunk] | None]:
+            cells = cells_of(rows, self.options.missing_values)
+            tally = probe_block(rows, cells, self.options)
+            if not (whole and encoder.suits(tally)):  # The guess is likely wrong, and each row would need a reason.
+                return tally, None
+            return tally, [encoder.encode(rows, cells)] if rows.size else []
+
+        for tally, chunks in threaded(work, one_ahead(self._read(unit)), pa.cpu_count()):
+            total, whole = combine(total, tally), whole and chunks is not None
+            yield from chunks or ()
+        final = FileEncoder(self.schema, self.options, total, self.fields())
+        return total, whole and (final.spelling, final.ways) == (encoder.spelling, encoder.ways)
 
     @property
     def metadata(self) -> Mapping[str, type]:

@@ -38,6 +38,10 @@ def _best(tally: Tally, kind: str) -> str:
     return max(READINGS[kind], key=lambda way: _parsed(tally, way))
 
 
+def parses_as(tally: Tally, kind: str) -> bool:
+    return bool(_parsed(tally, kind) >= _PARSING * tally["filled"])
+
+
 def _shown(tallies: list[Tally], kind: str) -> set[str]:
     """The readings that these columns of the kind prove."""
     best = ((tally, _best(tally, kind)) for tally in tallies)
