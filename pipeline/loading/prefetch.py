@@ -14,7 +14,7 @@ from pipeline.loading.sequences import Batch
 from pipeline.threads import in_order, thread_count
 
 _BLOCK_SAMPLES = 32768  # Enough that the fixed cost of each numpy call no longer counts.
-_BLOCK_BYTES = 9 << 20
+_BLOCK_BYTES = 9 << 19
 _LOAD_BYTES = 3 << 20  # Enough that handing work to a thread no longer counts, and still in cache when it is used.
 
 
@@ -27,7 +27,7 @@ def read_ahead(
     """
     reader, (first, total, batch_size) = samples.reader, stretch
     if window:
-        samples.expect(numbers(first, min(first + window, total)))
+        samples.expect(numbers(first, min(first + batch_size, total)))
     if total - first <= batch_size:
         yield samples.block(numbers(first, total)).read()
         return
@@ -59,13 +59,15 @@ def read_ahead(
     if total - first <= min(block_size, load_size):  # Starting threads would take longer.
         yield from load(block(first), 0)
         return
-    yield samples.block(numbers(first, first + batch_size)).read()  # At once, however large the dataset is.
-    first += batch_size
     # The consumer has a core to itself, and reads too whenever it would wait. More threads would wait for each other.
     threads = thread_count(spare=1)
     ahead = threads + 2
     pool, disk = (ThreadPoolExecutor(count, thread_name_prefix="shardwright") for count in (threads, 1))
     try:
+        if window:
+            disk.submit(lambda: samples.expect(numbers(stretch.start, min(stretch.start + window, total))))
+        yield samples.block(numbers(first, first + batch_size)).read()  # At once, however large the dataset is.
+        first += batch_size
         jobs = (partial(block, start) for start in starts())
         if reader.large_bytes:
             blocks = in_order(pool, jobs, 1, helping=True)
