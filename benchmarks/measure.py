@@ -26,13 +26,15 @@ MANY_ROUNDS = 15  # Where a round is short, and the ratio near its goal.
 class Run(NamedTuple):
     seconds: float
     memory: int
+    busy: float
+    """Seconds of all cores together."""
 
 
 def command(*words: object, **environment: object) -> Run:
     """Runs a whole Python command. Memory is the peak of what its processes hold privately, together."""
     settings = {**os.environ, **{name: str(value) for name, value in environment.items()}}
     with tempfile.TemporaryFile("w+") as output:
-        start, peak = time.perf_counter(), 0
+        start, peak, before = time.perf_counter(), 0, sum(os.times()[2:4])
         child = psutil.Popen([sys.executable, "-m", *map(str, words)], env=settings, stdout=output, stderr=output)
         watcher = threading.Thread(target=child.wait)
         watcher.start()
@@ -43,7 +45,7 @@ def command(*words: object, **environment: object) -> Run:
         if child.returncode:
             output.seek(0)
             raise SystemExit(output.read())
-    return Run(time.perf_counter() - start, peak)
+    return Run(time.perf_counter() - start, peak, sum(os.times()[2:4]) - before)
 
 
 def private_memory(process: psutil.Process) -> int:

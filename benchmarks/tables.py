@@ -1,6 +1,7 @@
 """The `table` recipe against its peers."""
 
 import shutil
+import statistics
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -18,6 +19,7 @@ from benchmarks import measure
 from benchmarks.measure import HOME, build, command, made_once, project, race, report, side_by_side
 from benchmarks.peers import PerSample, race_table
 from pipeline import load_bundle
+from pipeline.machine import cores
 
 BATCH = 256
 
@@ -103,32 +105,52 @@ def _litdata(flat: pa.Table, mapped: TensorDict, folder: Path) -> Any:
     return lambda: ((batch, None) for batch in loader)
 
 
+def _surprising(source: Path) -> Path:
+    """A project with the same rows, and a last one that makes a column too wide for float32."""
+
+    def write(path: Path) -> None:
+        with shutil.copyfile(source, path).open("a") as file:
+            print("123456789.125", *[0] * 11, *["kind 0"] * 3, 0, sep=",", file=file)
+
+    path = made_once(HOME / "surprising.csv", write)
+    return project(path.stem, recipe="table", source=path, options={"label": "label"})[0]
+
+
 def cold_build() -> None:
-    (config, _), peaks = table(5_000_000, 12, 3), []
+    (config, _), runs = table(5_000_000, 12, 3), []
+    source = config.with_suffix(".csv")
 
     def ours() -> float:
-        seconds, memory = measure.cold_build(config)
-        peaks.append(memory)
-        return seconds
-
-    script = partial(command, "benchmarks.pandas_script", config.with_suffix(".csv"), HOME / "pandas")
+        runs.append(measure.cold_build(config))
+        return runs[-1].seconds
 
     def floor() -> float:
         start = time.perf_counter()
-        pa.csv.read_csv(config.with_suffix(".csv"))
+        pa.csv.read_csv(source)
         return time.perf_counter() - start + measure.cold_build(table(100, 12, 3)[0]).seconds
 
-    times = side_by_side({"ours": ours, "peer": lambda: script().seconds, "floor": floor}, 3)
+    contenders = {
+        "ours": ours,
+        "peer": lambda: command("benchmarks.pandas_script", source, HOME / "pandas").seconds,
+        "floor": floor,
+        "late": lambda: measure.cold_build(_surprising(source)).seconds,
+    }
+    times = side_by_side(contenders, 5)
+
+    def against_pandas(work: str, name: str, goal: float | None = None) -> None:
+        report(work, f"{times[name]:.1f} s", f"pandas: {times['peer']:.1f} s", times["peer"] / times[name], goal)
+
+    against_pandas("cold build, 5M x 16 CSV", "ours", 1)
+    peak, busy = max(run.memory for run in runs), statistics.median(run.busy for run in runs[1:])
+    report("its peak memory", f"{peak / 1e9:.2f} GB", "2 GB", peak / 2e9, 1, at_most=True)
     report(
-        "cold build, 5M x 16 CSV",
-        f"{times['ours']:.1f} s",
+        "its work, spread over all cores",
+        f"{busy / cores():.1f} s",
         f"pandas: {times['peer']:.1f} s",
-        times["peer"] / times["ours"],
-        1,
+        times["peer"] * cores() / busy,
     )
-    report("its peak memory", f"{max(peaks) / 1e9:.2f} GB", "2 GB", max(peaks) / 2e9, 1, at_most=True)
-    least = "a build of 100 rows, plus Arrow parsing those 5M once"
-    report(least, f"{times['floor']:.1f} s", f"pandas: {times['peer']:.1f} s", times["peer"] / times["floor"])
+    against_pandas("a build of 100 rows, plus Arrow parsing those 5M once", "floor")
+    against_pandas("the 5M, where the last row changes the schema", "late")
 
 
 BENCHMARKS = (epoch, cold_build)

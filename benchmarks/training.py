@@ -132,13 +132,21 @@ def _cold_epochs(work: str, store: Path) -> None:
             pass
         return bundle.manifest.stored.splits["train"].records * 3 * 299 * 299
 
+    train, outputs = open_manifest(store).stored.splits["train"], [torch.ones(64, 3, 299, 299) for _ in range(2)]
+
+    def filling() -> int:
+        for step in range(train.samples // 64):
+            outputs[step % 2].fill_(step)
+        return train.records * 3 * 299 * 299
+
     readers = {"disk": in_sequence, "buffered": partial(epoch, 1024), "fully": partial(epoch, None)}
     cold = {name: partial(from_cold, read) for name, read in readers.items()}
-    rates = side_by_side({**cold, "warm": partial(timed, readers["buffered"])}, 7)
+    rates = side_by_side({**cold, "warm": partial(timed, readers["buffered"]), "fill": partial(timed, filling)}, 7)
     for name, how, goal in (
         ("buffered", "cold, shuffled in a buffer", 0.5),
         ("fully", "cold, shuffled fully", None),
         ("warm", "from memory", None),
+        ("fill", "only filling as many batches with a constant", None),
     ):
         disk = f"the disk, in sequence: {rates['disk']:,.0f}"
         report(f"{work}, {how}", f"{rates[name]:,.0f} MB/s", disk, rates[name] / rates["disk"], goal)

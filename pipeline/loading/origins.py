@@ -8,16 +8,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.errors import StoreError, as_declared
-from pipeline.store.dataset import DatasetFolder
+from pipeline.store.dataset import DatasetFolder, Held
 from pipeline.store.records import METADATA, column_named, record_reader
 from pipeline.store.runs import Whole
-from pipeline.store.tables import Selector, as_arrow, codes_in, numbers, or_else, plain
+from pipeline.store.tables import Selector, as_arrow, codes_in, numbers, or_else, plain, read_table
 from pipeline.store.version import Version
+
+_PLACE = ("sample_id", "chunk", "position")
 
 
 def holders(ends: Whole, samples: Whole) -> Whole:
     """The record of each sample, from where each record's samples end."""
     return np.searchsorted(ends, samples, side="right")
+
+
+def _rows(ledger: Held, split: str) -> tuple[Whole, Whole]:
+    table = read_table(ledger.paths[0], ("samples", "split"))
+    samples = numbers(table["samples"])
+    rows = np.flatnonzero((codes_in(table["split"], [split]) == 0) & (samples > 0))
+    return rows, samples[rows].astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -39,23 +48,16 @@ class Origins:
 
     def of_split(self, split: str, metadata: Sequence[str]) -> tuple[Whole, pa.Table]:
         """The records in which samples start, in their order: how many do, and the `sample_id` and metadata."""
-        rows, samples = self._rows(split)
-        return samples, self._at(rows, metadata)
+        held = self.folder.checked(self.version.records)
+        rows, samples = _rows(held, split)
+        return samples, self._with_metadata(Selector(held.paths[0]).read(_PLACE, rows), metadata)
 
     def of_samples(self, split: str, chosen: Whole, metadata: Sequence[str] = ()) -> pa.Table:
         """The `sample_id` and metadata of the record that each came from."""
-        rows, samples = self._rows(split)
-        return self._at(rows[holders(np.cumsum(samples), chosen)], metadata)
-
-    def _rows(self, split: str) -> tuple[Whole, Whole]:
-        table = self.folder.table(self.version.records, ("samples", "split"))
-        samples = numbers(table["samples"])
-        rows = np.flatnonzero((codes_in(table["split"], [split]) == 0) & (samples > 0))
-        return rows, samples[rows].astype(np.int64)
-
-    def _at(self, rows: Whole, metadata: Sequence[str]) -> pa.Table:
         held = self.folder.checked(self.version.records)
-        return self._with_metadata(Selector(held.paths[0]).read(("sample_id", "chunk", "position"), rows), metadata)
+        rows, samples = _rows(held, split)
+        places = Selector(held.paths[0]).read(_PLACE, rows[holders(np.cumsum(samples), chosen)])
+        return self._with_metadata(places, metadata)
 
     @as_declared()
     def _with_metadata(self, table: pa.Table, names: Sequence[str]) -> pa.Table:

@@ -75,9 +75,10 @@ class Folder:
     def delete(self, names: Sequence[str]) -> None:
         for name in names:
             (self.local / name).unlink(missing_ok=True)
-        self._prune({os.path.dirname(name) for name in names if name.startswith(("versions/", "exports/"))})
+        self._prune({os.path.dirname(name) for name in names if name.count("/") > 1})
 
     def _prune(self, folders: Iterable[str]) -> None:
+        """Such as a version's. Those at the top stay."""
         for folder in folders:
             with suppress(OSError):
                 (self.local / folder).rmdir()

@@ -18,6 +18,7 @@ USUAL = {"size": ("1.5", "2.25"), "kind": ("a", " b"), "day": ("13/01/2020", "02
 SURPRISES = {
     "a number turns to text": {"size": (USUAL["size"], ("small", "large"))},
     "an empty column fills": {"kind": (("", ""), USUAL["kind"])},
+    "a label too large for a class": {"label": (("0", "2"), ("1e30", "1", "0"))},
     "a third class": {"label": (USUAL["label"], ("1", "2"))},
     "a value that float32 can't hold": {"size": (USUAL["size"], ("123456789.125", "1"))},
     "the decimal mark shows late": {"size": (("1.234", "2.345"), ("1,5", "2.345"))},
@@ -72,6 +73,14 @@ def test_a_wrong_guess_leaves_no_trace(table, surprise):
     assert read_once(write(table, **SURPRISES[surprise])) == (0, 1)
 
 
+def test_a_wrong_guess_prints_no_warning(table):
+    write(table, **SURPRISES["a label too large for a class"])
+    result = table.python(
+        "-c", "from pipeline.build import early; early.LEAST_BYTES = 0; import pipeline.__main__", "build"
+    )
+    assert (result.returncode, "Warning" in result.stderr) == (0, False)
+
+
 def test_a_file_that_is_read_otherwise_than_its_start_is_not_kept_under_a_right_schema(table):
     write(table, "b.parquet", 1000)
     assert read_once(write(table, **SURPRISES["the decimal mark shows late"])) == (1, 2)
@@ -90,6 +99,12 @@ def test_a_file_that_is_damaged_late_is_reported_and_leaves_no_shard(table):
     path.write_bytes(data)
     assert "a.parquet: damaged file" in table.blocked("failure_count")
     assert not list(table.store.glob("shards/*.parquet"))
+
+
+def test_a_csv_file_of_several_blocks(table):
+    lines = (f"{n},{n % 7}.5,{'ab'[n % 2] * 300},13/01/2020,{n % 2}" for n in range(30_000))
+    (table.source / "a.csv").write_text("\n".join([",".join(["n", *USUAL]), *lines, "Total,1,,,"]))
+    assert (read_once(table.configure(split={"val": 0.1})), len(chunks_of(table))) == ((1, 1), 2)
 
 
 def test_what_a_killed_build_encoded_is_not_encoded_again(table):

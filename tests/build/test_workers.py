@@ -31,3 +31,20 @@ def test_workers_caps_the_processes(space):
     assert len(processes) > 1
     assert len(set(processes)) == 1
     assert os.getpid() not in processes
+
+
+def test_ctrl_c_leaves_a_worker_silent_whether_it_starts_or_idles(space):
+    program = """
+import os, signal, time
+from pipeline.build.engines.local import Processes
+engine = Processes(1, 1, "")
+first = engine.submit(os.getpid)
+(worker,) = engine._pool._processes
+while not first.done():
+    os.kill(worker, signal.SIGINT)
+    time.sleep(0.01)
+os.kill(worker, signal.SIGINT)
+assert first.result() == engine.submit(os.getpid).result() == worker
+"""
+    result = space.python("-c", program)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -1,11 +1,13 @@
 """The engines of this machine."""
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
+from multiprocessing import resource_tracker
 from typing import Any, ClassVar
 
 import loky
@@ -45,10 +47,14 @@ class Processes:
         self._pool = loky.get_reusable_executor(
             self.workers, env=self._environment, initializer=_follow, initargs=(os.getpid(),)
         )
+        resource_tracker.ensure_running()  # Starting it would undo the next line.
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # For a new worker, until `_follow`.
         try:
             future: Future[T] = self._pool.submit(partial(with_cores, self._cores, job))
         except TerminatedWorkerError as error:
             (future := Future[T]()).set_exception(error)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         return future
 
     def cancel(self, futures: Collection[Future[T]]) -> None:
@@ -64,6 +70,8 @@ def _follow(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+    signal.signal(signal.SIGINT, lambda *_: None)  # The build ends its workers. Each would print a traceback.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
 
 class Threads:

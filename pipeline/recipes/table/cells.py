@@ -25,7 +25,7 @@ _NO_NUMBER = pa.array(
     [*_ERRORS, *"-.\u2013\u2014", "--", "na", "n/a", "nan", "nat", "null", "none", "nil", "<na>", "\\n"]
 )
 """Missing, in a column that is not text."""
-_NO_WORD = f"(?i)^(?:[^a-z]|inf|us|{MONTHS}|{WEEKDAYS})"
+_NO_WORD = f"(?i)^(?:[^a-z]|inf|u|{MONTHS}|{WEEKDAYS})"
 """How each number and date starts."""
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
 from pipeline.errors import ConfigError, count, listing
@@ -118,7 +119,8 @@ class Table(Recipe[TableOptions], OnePass):
             tally = probe_block(rows, cells, self.options)
             if not (whole and encoder.suits(tally)):  # The guess is likely wrong, and each row would need a reason.
                 return tally, None
-            return tally, [encoder.encode(rows, cells)] if rows.size else []
+            with np.errstate(all="ignore"):  # Under a wrong guess, a value may not fit its type.
+                return tally, [encoder.encode(rows, cells)] if rows.size else []
 
         for tally, chunks in threaded(work, one_ahead(self._read(unit)), pa.cpu_count()):
             total, whole = combine(total, tally), whole and chunks is not None

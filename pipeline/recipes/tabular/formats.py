@@ -73,9 +73,7 @@ def read_rows(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
             first += rows.size
             names |= dict.fromkeys(rows.columns)
             check_columns(len(names))
-    except (pa.ArrowInvalid, RecursionError, OSError) as error:
-        if isinstance(error, OSError) and error.errno:  # Without one, it is how Arrow reports a damaged page.
-            raise
+    except (pa.ArrowInvalid, RecursionError) as error:
         raise Failed(f"damaged file: {error}") from error
     if not wanted.is_in(names):
         raise wanted.lacking(names) if names else Failed("empty file: it has no rows")
@@ -84,7 +82,10 @@ def read_rows(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
 def _blocks(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
     ending = ending_of(name).removesuffix(".gz")
     if ending in (".parquet", ".pq"):
-        yield from _parquet(path)
+        try:
+            yield from _parquet(path)
+        except OSError as error:  # Without an errno, it is how Arrow reports a damaged page.
+            raise (error if error.errno else Failed(f"damaged file: {error}")) from None
     elif ending == ".xlsx":
         yield from _sheet(path, wanted)
     else:

@@ -245,3 +245,12 @@ def test_long_whole_numbers_keep_their_order_and_differences(table):
         filter=[["t", "<=", 2**60]]
     ).build()
     assert table.manifest.records()["status"].to_pylist() == ["kept", "kept", "excluded"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("US$5", 5), ("U\uff33$5", 5), ("Fri, 2 Jan 1970", 86_400), ("september 1, 1970", 243 * 86_400)],
+)
+def test_a_number_or_date_may_start_with_a_letter(table, cell, value):
+    write(table, "x,label", [(f'"{cell}"', n % 2) for n in range(4)], scale="none").build()
+    assert table.read()["features"].tolist() == [[value]] * 4
