@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import HOME, cold_build, made_once, project, race, report, side_by_side
+from benchmarks.measure import HOME, Run, build, cold_build, made_once, project, race, report, side_by_side
 from benchmarks.songs import library
 from benchmarks.tables import table
 from pipeline import load_bundle
@@ -44,7 +44,22 @@ def growth() -> None:
         ratio = many.seconds / few.seconds
         report(f"cold build, {large}", f"{many.seconds:.1f} s", f"{small}: {few.seconds:.1f} s", ratio, 11, True)
         report("its peak memory", f"{many.memory / 1e9:.2f} GB", "2 GB", many.memory / 2e9, 1, True)
+        if large == "10M rows":
+            _second_version(configs[1], many)
         shutil.rmtree(HOME / "store" / configs[1].stem)
+
+
+def _second_version(config: Path, first: Run) -> None:
+    """It is also checked against the first."""
+    sources = [config.with_suffix(".csv"), table(100, 12, 3)[0].with_suffix(".csv")]
+    run = build(project(config.stem, recipe="table", source=sources, options={"label": "label"})[0])
+    report(
+        "the next, with 100 rows more",
+        f"{run.seconds:.1f} s",
+        f"the cold one: {first.seconds:.1f} s",
+        run.seconds / first.seconds,
+    )
+    report("its peak memory", f"{run.memory / 1e9:.2f} GB", "2 GB", run.memory / 2e9, 1, True)
 
 
 def _in_files(count: int) -> Path:

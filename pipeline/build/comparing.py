@@ -6,11 +6,14 @@ import pyarrow.compute as pc
 
 from pipeline.build.context import Build
 from pipeline.build.draft import draft
+from pipeline.build.groups import in_both, once_each
 from pipeline.build.observing import Observed, observe
+from pipeline.build.placing import TRAIN, Places
 from pipeline.build.step import Check, Verdict
 from pipeline.errors import StoreError, count, listing
 from pipeline.recipes.verdicts import STATUSES
-from pipeline.store.tables import codes_in, numbers, or_else
+from pipeline.store.runs import Whole
+from pipeline.store.tables import Selector, codes_in, numbers, or_else, read_table
 from pipeline.store.version import SPLITS, Version
 
 _FIRST = Verdict(True, "There is no earlier version to compare with.")
@@ -66,30 +69,47 @@ def _renumbered(previous: Version, version: Version) -> list[str]:
     return [listing(lines, separator="\n") + advice] if lines else []
 
 
-def _kept(build: Build, version: Version) -> tuple[pa.ChunkedArray, np.ndarray, np.ndarray]:
-    ledger = build.folder.table(version.records, ("sample_id", "split", "status", "group"))
-    kept = codes_in(ledger["status"], STATUSES) == 0
-    return (
-        ledger["sample_id"].filter(kept),
-        codes_in(ledger["split"], SPLITS)[kept],
-        numbers(ledger["group"].filter(kept)),
-    )
+class _Kept:
+    """The kept records of a version."""
+
+    def __init__(self, build: Build, version: Version) -> None:
+        self._held = build.folder.checked(version.records)
+        status, split = read_table(self._held.paths[0], ("status", "split")).columns
+        self._rows = codes_in(status, STATUSES) == 0
+        self.splits = codes_in(split, SPLITS)[self._rows]
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        column = read_table(self._held.paths[0], [name])[0]
+        return column if self._rows.all() else column.filter(self._rows)
+
+    def ids(self, rows: Whole) -> list[str]:
+        return list(Selector(self._held.paths[0]).read(["sample_id"], np.flatnonzero(self._rows)[rows])[0].to_pylist())
+
+
+def _splits_before(old: _Kept, new: _Kept, key: str) -> Places:
+    """Of each new record, or -1. One that stays in train may be -1 too: that spares a hash table of nearly all."""
+    before, after = old.column(key), new.column(key)
+    rows = (old.splits != TRAIN) | numbers(pc.is_in(before, after.filter(new.splits != TRAIN).combine_chunks()))
+    places = or_else(pc.index_in(after, before.filter(rows).combine_chunks()), -1)
+    return np.append(old.splits[rows], np.int8(-1)).take(places)
+
+
+def _share_a_group(*sides: _Kept) -> bool:
+    return bool(len(in_both(*(once_each(numbers(side.column("group")).copy()) for side in sides))))
 
 
 def _moved(build: Build, previous: Version, version: Version) -> list[str]:
     try:
-        (old_ids, old, old_groups), (ids, new, groups) = _kept(build, previous), _kept(build, version)
+        old, new = _Kept(build, previous), _Kept(build, version)
+        # Ids that can't repeat are row numbers, which pass to other rows. Only its group then tells a record.
+        was = _splits_before(old, new, "group") if build.recipe.duplicates == "impossible" else None
+        if was is None or not ((was >= 0).any() or _share_a_group(old, new)):  # Another column changes every group.
+            was = _splits_before(old, new, "sample_id")
+        moved = np.flatnonzero((was >= 0) & (was != new.splits))
+        named = zip(new.ids(moved[:3]), moved[:3], strict=True)
     except StoreError as error:
         return [f"Splits can't be compared: {error}"]
-    if not len(old):
-        return []
-    # Ids that can't repeat are row numbers, which pass to other rows. Only its group then tells a record.
-    by_group = build.recipe.duplicates == "impossible"
-    before = or_else(pc.index_in(groups, pa.array(old_groups)), -1) if by_group else np.zeros(0, int)
-    if not (before >= 0).any():  # Another column changes every group.
-        before = or_else(pc.index_in(ids, old_ids), -1)
-    moved = np.flatnonzero((before >= 0) & (old[before] != new)).tolist()
-    first = [f"{ids[row]} ({SPLITS[old[before[row]]]} to {SPLITS[new[row]]})" for row in moved[:3]]
+    first = [f"{name} ({SPLITS[was[row]]} to {SPLITS[new.splits[row]]})" for name, row in named]
     return [f"{count(len(moved), 'record')} changed split: {listing(first, total=len(moved))}."] if first else []
 
 

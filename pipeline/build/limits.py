@@ -5,7 +5,7 @@ from pipeline.machine import memory
 from pipeline.recipes.limits import ROWS
 
 MOST_RECORDS = MOST_ID_BYTES = ROWS
-RECORD_BYTES = 100
+RECORD_BYTES = 80
 """The least that a record takes in memory, with a short id."""
 
 _ADVICE = "Divide the source into several datasets, which `mix` reads as one"

@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 
 from pipeline import PipelineError
@@ -154,3 +155,23 @@ def test_publishing_can_be_left_out(songs, monkeypatch):
     result = songs.configure(filter=[["overall_difficulty", ">", 6]]).build()
     assert result.checks["loads"].passed
     assert songs.latest == first != result.version
+
+
+@pytest.mark.parametrize("options", [{}, {"id": "n"}])
+def test_stable_counts_each_row_that_moved_and_none_for_an_insertion(table, options):
+    def splits(rows, seed):
+        (table.source / "a.csv").write_text("\n".join(["n,x,label", *(f"{n},{n},{n % 2}" for n in rows)]))
+        result = table.configure(
+            options={"label": "label", **options}, split={"val": 0.2, "test": 0.2, "seed": seed}
+        ).build()
+        return result.checks["stable"], np.array(table.manifest.records()["split"].to_pylist())
+
+    splits(range(1, 200), 0)
+    verdict, before = splits(range(200), 0)
+    assert verdict.passed
+    verdict, after = splits(range(200), 1)
+    row = np.flatnonzero(before != after)[0]
+    name = row if options else f"a.csv:{row + 1}"
+    assert verdict.message.startswith(
+        f"{(before != after).sum()} records changed split: {name} ({before[row]} to {after[row]})"
+    )
