@@ -27,11 +27,13 @@ class Packer:
 
     def add(self, key: str, records: pa.Table, arrays: Arrays) -> Row:
         """Returns the chunk's row, which is complete after `close`."""
-        if not self._shards[-1].takes(records, arrays):
+        layouts = {name: Layout.of(array) for name, array in arrays.items()}
+        size = records.get_total_buffer_size() + sum(array.nbytes for array in arrays.values())
+        if not self._shards[-1].takes(layouts, size):
             self._wait()  # A full shard is flushed and hashed while the next fills.
             self._closing.append(self._pool.submit(self._shards[-1].close))
             self._shards.append(_Shard(self._folder))
-        return self._shards[-1].add(key, records, arrays)
+        return self._shards[-1].add(key, records, arrays, layouts, size)
 
     def _wait(self) -> None:
         while self._closing:
@@ -56,25 +58,24 @@ class _Shard:
         self._records: list[pa.Table] = []
         self._size = self._count = 0
 
-    def takes(self, records: pa.Table, arrays: Arrays) -> bool:
-        is_alike = not (arrays and self._layouts) or _layouts(arrays) == self._layouts
-        return is_alike and self._size + _size(records, arrays) <= SHARD_BYTES
+    def takes(self, layouts: dict[str, Layout], size: int) -> bool:
+        return self._size + size <= SHARD_BYTES and (not (layouts and self._layouts) or layouts == self._layouts)
 
-    def add(self, key: str, records: pa.Table, arrays: Arrays) -> Row:
+    def add(self, key: str, records: pa.Table, arrays: Arrays, layouts: dict[str, Layout], size: int) -> Row:
         if arrays:
             self._writer = self._writer or ArrayWriter(self._folder.files.local / f"{self._name}.parquet")
             self._writer.add(arrays)
-            self._layouts = self._layouts or _layouts(arrays)
+            self._layouts = layouts
         row = {
             "key": key,
             "records": len(records),
             "samples": int(numbers(records["samples"]).sum()),
             "first_record": self._count,
-            "arrays": [{"name": n, "rows": len(arrays[n]), **self._layouts[n]._asdict()} for n in sorted(arrays)],
+            "arrays": [{"name": n, "rows": len(arrays[n]), **layouts[n]._asdict()} for n in sorted(arrays)],
         }
         self._rows.append(row)
         self._records.append(records)
-        self._size, self._count = self._size + _size(records, arrays), self._count + len(records)
+        self._size, self._count = self._size + size, self._count + len(records)
         return row
 
     def close(self) -> None:
@@ -99,11 +100,3 @@ class _Shard:
     def _keep(self, name: str) -> Row:
         self.files.append(name)
         return self._folder.keep(name)._asdict()
-
-
-def _layouts(arrays: Arrays) -> dict[str, Layout]:
-    return {name: Layout.of(array) for name, array in arrays.items()}
-
-
-def _size(records: pa.Table, arrays: Arrays) -> int:
-    return int(records.get_total_buffer_size()) + sum(array.nbytes for array in arrays.values())

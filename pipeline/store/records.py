@@ -1,6 +1,5 @@
 """The files beside the shards, which hold each record's verdict, group keys and metadata."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -21,7 +20,7 @@ DICTIONARIES = "dictionaries"
 
 def fold(name: str) -> str:
     """A column's name, without what differs between two people who type it."""
-    return re.sub(r"[\s_]+", " ", name.casefold()).strip()
+    return " ".join(name.casefold().replace("_", " ").split())
 
 
 def find_column(name: str, names: Iterable[str]) -> str | None:

@@ -51,16 +51,16 @@ class Table(Recipe[TableOptions], OnePass):
                 bulk=True,
             )
 
-    def _read(self, unit: Unit) -> Iterator[Rows]:
+    def _read(self, unit: Unit, only_start: bool = False) -> Iterator[Rows]:
         ((ending, file),) = unit.files.items()
         wanted = self.schema["numeric"] + self.schema["categorical"] if self.serving else [self.options.label]
-        return map(without_totals, read_rows(file.path, ending, Wanted(wanted, self.options.sheet)))
+        return map(without_totals, read_rows(file.path, ending, Wanted(wanted, self.options.sheet, only_start)))
 
     def probe(self, unit: Unit) -> Any:
         return self._probe(self._read(unit))
 
     def glance(self, unit: Unit) -> Any:
-        return self._probe(islice(self._read(unit), 1))
+        return self._probe(islice(self._read(unit, only_start=True), 1))
 
     def _probe(self, blocks: Iterable[Rows]) -> Any:
         try:

@@ -57,7 +57,7 @@ def read_delimited(text: TextIO, wanted: Wanted) -> Iterator[Rows]:
     try:
         shape, line = _find_shape(lines, wanted)
         # Each column of a block costs some calls, so a wide table's blocks are larger.
-        size = _BLOCK * min(max(shape.width // _USUAL_WIDTH, 1), _MOST_BLOCKS)
+        size = _BLOCK * min(max(shape.width // _USUAL_WIDTH, 1), 1 if wanted.only_start else _MOST_BLOCKS)
         block = "".join(lines[line:]) + text.read(size) + next_line(text)
         while True:
             rows, used = _parse_quickly(block, shape) or _parse(block, lines_of(text), shape, line)

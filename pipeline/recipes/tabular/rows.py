@@ -28,6 +28,8 @@ class Wanted:
 
     columns: Sequence[str]
     sheet: str | None = None
+    only_start: bool = False
+    """Whether only the first block will be read, which may then be small."""
 
     def is_in(self, names: Iterable[Any]) -> bool:
         if not self.columns:
