@@ -14,7 +14,7 @@ from pipeline.loading.sequences import Batch
 from pipeline.threads import in_order, thread_count
 
 _BLOCK_SAMPLES = 32768  # Enough that the fixed cost of each numpy call no longer counts.
-_BLOCK_BYTES = 9 << 19
+_BLOCK_BYTES = 9 << 20  # Half as much is a tenth slower on a busy machine.
 _LOAD_BYTES = 3 << 20  # Enough that handing work to a thread no longer counts, and still in cache when it is used.
 
 
