@@ -88,11 +88,13 @@ def cache() -> tuple[Path, Path]:
 def imported() -> None:
     (config, store), root = cache(), HOME / "script"
     build(config)
-    figures = []
-    for which, place in (("ours", store), ("peer", root)):
-        for _ in range(2):  # The first warms the page cache.
-            command("benchmarks.script_cache", which, place, HOME / "result.json")
-        figures.append(json.loads((HOME / "result.json").read_text()))
+
+    def run(which: str, place: Path) -> Any:
+        command("benchmarks.script_cache", which, place, HOME / "result.json")
+        return json.loads((HOME / "result.json").read_text())
+
+    rounds = [(run("ours", store), run("peer", root)) for _ in range(6)]
+    figures = np.median(rounds[1:], axis=0)  # The first warms the page cache.
     rows = (
         ("first batch", 20, "{:.3f} s", 1),
         ("epoch, batch 16", 5, "{:.2f} s", 1),

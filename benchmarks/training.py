@@ -12,7 +12,7 @@ import psutil
 import torch
 
 from benchmarks.captions import images, singly_captioned
-from benchmarks.measure import build, private_memory, race, report, side_by_side
+from benchmarks.measure import MANY_ROUNDS, build, private_memory, race, report, side_by_side
 from benchmarks.tables import table
 from pipeline import load_bundle, open_manifest
 from pipeline.loading.plan import Stretch
@@ -96,7 +96,7 @@ def bookkeeping() -> None:
         for load in read_ahead(dataset.chain.samples, numbers, whole, None):
             yield from dataset.pairs(load, 256)
 
-    race("the loader, with state and ranks", loader, "its bare reader", bare, 0.95)
+    race("the loader, with state and ranks", loader, "its bare reader", bare, 0.95, turns=MANY_ROUNDS)
 
 
 def cold_disk() -> None:
