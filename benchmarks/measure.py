@@ -4,7 +4,6 @@ import ctypes
 import json
 import os
 import shutil
-import statistics
 import sys
 import tempfile
 import threading
@@ -90,10 +89,10 @@ def rate(batches: Iterable[Any], seconds: float = 5) -> float:
     return samples / (time.perf_counter() - start)
 
 
-def side_by_side(contenders: Mapping[str, Callable[[], float]], turns: int = ROUNDS) -> dict[str, float]:
-    """The median for each, in turns, after a round that warms the caches."""
+def side_by_side(contenders: Mapping[str, Callable[[], Any]], turns: int = ROUNDS) -> dict[str, Any]:
+    """The median of each one's figure, or list of figures, in turns, after a round that warms the caches."""
     rounds = [{name: run() for name, run in contenders.items()} for _ in range(1 + turns)]
-    return {name: statistics.median(each[name] for each in rounds[1:]) for name in contenders}
+    return {name: np.median([each[name] for each in rounds[1:]], axis=0).tolist() for name in contenders}
 
 
 def disk(folder: Path) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import torch
 
-from benchmarks.measure import HOME, build, command, consume, made_once, private_memory, project, report
+from benchmarks.measure import HOME, build, command, consume, made_once, private_memory, project, report, side_by_side
 from pipeline import load_bundle
 
 SHARDS, RECORDS, PAIRS = 10, 12, 500  # 1.3 GB
@@ -93,8 +93,7 @@ def imported() -> None:
         command("benchmarks.script_cache", which, place, HOME / "result.json")
         return json.loads((HOME / "result.json").read_text())
 
-    rounds = [(run("ours", store), run("peer", root)) for _ in range(6)]
-    figures = np.median(rounds[1:], axis=0)  # The first warms the page cache.
+    figures = side_by_side({"ours": lambda: run("ours", store), "peer": lambda: run("peer", root)}, 5).values()
     rows = (
         ("first batch", 20, "{:.3f} s", 1),
         ("epoch, batch 16", 5, "{:.2f} s", 1),
