@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import unicodedata
 from typing import Any
 
 
@@ -22,3 +23,13 @@ def as_text(stream: Any) -> io.TextIOWrapper:
 
 def decode(data: bytes) -> str:
     return as_text(io.BufferedReader(io.BytesIO(data))).read()
+
+
+def composed(text: str) -> str:
+    """One spelling for each accented letter. Some programs, above all on macOS, save the accent by itself."""
+    return unicodedata.normalize("NFC", text)
+
+
+def caseless(name: str) -> str:
+    """As the file systems of Windows and macOS, between them, compare names."""
+    return composed(name).casefold()

@@ -10,6 +10,7 @@ from pipeline.build.groups import in_both, once_each
 from pipeline.build.observing import Observed, observe
 from pipeline.build.placing import TRAIN, Places
 from pipeline.build.step import Check, Verdict
+from pipeline.decoding import composed
 from pipeline.errors import StoreError, count, listing
 from pipeline.recipes.verdicts import STATUSES
 from pipeline.store.runs import Whole
@@ -60,7 +61,8 @@ def _renumbered(previous: Version, version: Version) -> list[str]:
     lines = []
     for name, new in version.vocabularies.items():
         old = previous.vocabularies.get(name, [])
-        if changed := [at for at, (was, now) in enumerate(zip(old, new, strict=False)) if was != now]:
+        pairs = enumerate(zip(old, new, strict=False))
+        if changed := [at for at, (was, now) in pairs if was != now and composed(str(was)) != now]:
             at = changed[0]
             lines.append(
                 f"{count(len(changed), 'id')} of {name!r} changed: id {at} was {old[at]!r} and is {new[at]!r}."

@@ -22,7 +22,7 @@ from pipeline.store.dataset import DatasetFolder
 from pipeline.store.fields import Field
 from pipeline.store.locations import is_url, joined
 from pipeline.store.records import METADATA, column_named, record_reader
-from pipeline.store.tables import or_else, read_table, table_of
+from pipeline.store.tables import all_composed, or_else, read_table, table_of
 from pipeline.store.version import Version
 
 
@@ -78,7 +78,9 @@ class Build:
         places = or_else(chunk, -1), or_else(position, 0)
         columns = [METADATA + name for name in dict.fromkeys(found.values())]
         table = record_reader(self.folder, self.table("shards"), *places)(columns)
-        return {name: table[METADATA + real].cast(schema.field(real).type) for name, real in found.items()}
+        return {
+            name: all_composed(table[METADATA + real].cast(schema.field(real).type)) for name, real in found.items()
+        }
 
     def facts(self, step: str) -> Facts:
         stamp = read_stamp(self.table_path(step))

@@ -58,7 +58,7 @@ def _compute(build: Build, write: Write) -> Output:
     texts = dictionaries(build.folder, version)
     train = take_census(build.folder, version, "train", texts, {})
     if frozen and version.fields:
-        fields, state = thaw(build, frozen, version.fields)
+        fields, state = thaw(build, frozen, version.fields, texts)
     else:
         fields, state = version.fields, State({}, {name: each.range(at) for name, each, at in train.columns()}, {})
     others = {s: take_census(build.folder, version, s, texts, state.ranges) for s in version.splits if s != "train"}

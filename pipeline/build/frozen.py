@@ -1,15 +1,17 @@
 """Fitted state that outlives a version: the file that `pipeline freeze` writes, and `fitted_from`."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, FiniteFloat, StrictInt, StrictStr, TypeAdapter, ValidationError
 from pydantic import Field as Bounds
 
+from pipeline.build.census import Dictionary
 from pipeline.build.context import Build
-from pipeline.decoding import decode
+from pipeline.decoding import composed, decode
 from pipeline.errors import ConfigError, StoreError, listing
 from pipeline.store.atomic import write_json
 from pipeline.store.fields import Field, Fields, Scale, lookups
@@ -83,7 +85,18 @@ def _read(path: Path) -> State:
         raise ConfigError(f"{path} is not a file from `pipeline freeze` ({type(error).__name__}: {error}).") from error
 
 
-def thaw(build: Build, frozen: State, fields: Fields) -> tuple[dict[str, Field], State]:
+def _respelt(vocabulary: list[Any], today: Dictionary) -> list[Any]:
+    """An entry whose accents the data now has composed keeps its id."""
+    known = set(vocabulary)
+    others = {new: value for value in vocabulary if (new := composed(value)) not in known}
+    found = set(today.values.to_pylist()) if others else set()
+    changes = {value: new for new, value in others.items() if new in found and value not in found}
+    return [changes.get(value, value) for value in vocabulary]
+
+
+def thaw(
+    build: Build, frozen: State, fields: Fields, texts: Mapping[str, Dictionary]
+) -> tuple[dict[str, Field], State]:
     """The fields with the frozen state's columns, in its order, and that state under today's spelling of them."""
     origin = f"datasets.{build.name}.fitted_from: {build.config.fitted_from}"
     result, state, spelling = dict(fields), State({}, {}, {}), dict[str, str]()
@@ -109,7 +122,7 @@ def thaw(build: Build, frozen: State, fields: Fields) -> tuple[dict[str, Field],
         ):
             expected = [*map(repr, step.reserved), f"distinct {'texts' if step.text else 'whole numbers'}"]
             raise ConfigError(f"{origin}: {name!r} should hold {', then '.join(expected)}.")
-        state.vocabularies[name] = list(values)
+        state.vocabularies[name] = _respelt(values, texts[name]) if name in texts else list(values)
     for name in (name for field in result.values() if isinstance(field.step, Scale) for name in field.columns):
         if spelling[name] not in frozen.ranges:
             raise ConfigError(f"{origin} has no range for {name!r}.")

@@ -10,6 +10,7 @@ from pipeline.recipes.files import local_copy
 from pipeline.recipes.protocol import Failed
 from pipeline.recipes.tabular.formats import read_rows
 from pipeline.recipes.tabular.rows import Wanted
+from pipeline.store.tables import all_composed
 
 _COLUMN = "sample_id"
 
@@ -26,5 +27,5 @@ def read_ids(path: str, setting: str) -> pa.Array:
         raise ConfigError(f"{setting}: {path} can't be read: {error.strerror}.") from error
     except Failed as error:
         raise ConfigError(f"{setting}: {path}: {error}") from error
-    unique = pc.unique(pa.chunked_array(ids))
+    unique = pc.unique(all_composed(pa.chunked_array(ids)))
     return unique.filter(pc.not_equal(unique, ""))

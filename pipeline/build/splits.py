@@ -23,7 +23,18 @@ from pipeline.store.fields import packing
 from pipeline.store.hashing import Hashes, hash_keys
 from pipeline.store.records import fold
 from pipeline.store.runs import Whole
-from pipeline.store.tables import Selector, as_arrow, coded, codes_in, distinct, numbers, or_else, table_from, taker
+from pipeline.store.tables import (
+    Selector,
+    all_composed,
+    as_arrow,
+    coded,
+    codes_in,
+    distinct,
+    numbers,
+    or_else,
+    table_from,
+    taker,
+)
 from pipeline.store.version import SPLITS
 
 _SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "eval": "val", "testing": "test"}
@@ -155,7 +166,7 @@ def _as_listed(ids: pa.ChunkedArray, listed: dict[str, pa.Array]) -> _Placement:
     """An id has a row for each file that lists it, with or without a record. An unlisted record has no split."""
     names = pa.concat_arrays(list(listed.values()))
     places = np.repeat([SPLITS.index(split) for split in listed], [len(names) for names in listed.values()])
-    record = or_else(pc.index_in(names, pc.utf8_trim_whitespace(ids)), -1).astype(np.int64)
+    record = or_else(pc.index_in(names, all_composed(pc.utf8_trim_whitespace(ids))), -1).astype(np.int64)
     names = pc.coalesce(ids.take(as_arrow(record, record >= 0)), names)
     others = np.setdiff1d(np.arange(len(ids)), record)
     record, places = np.append(record, others), np.append(places, np.full(len(others), -1)).astype(np.int8)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from pipeline.store.records import column_named
+from pipeline.store.tables import all_composed
 
 OPERATORS = ("==", "=", "!=", "<", "<=", ">", ">=", "in", "not in")
 
@@ -54,7 +55,7 @@ def typed(condition: Condition, kind: pa.DataType) -> pa.Array:
     values = pa.array([condition.value] if isinstance(condition.value, str) else condition.value, pa.string())
     for target in (kind, pa.float64()) if pa.types.is_integer(kind) else (kind,):
         with suppress(pa.ArrowInvalid):
-            return values.cast(target)
+            return all_composed(values).cast(target)
     raise ValueError(f"in `{condition}`, the value should have the type of the column, which is {kind}")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from pipeline.decoding import caseless
 from pipeline.errors import suggest
 from pipeline.store.chunks import distinct_files
 from pipeline.store.dataset import DatasetFolder
@@ -20,7 +21,7 @@ DICTIONARIES = "dictionaries"
 
 def fold(name: str) -> str:
     """A column's name, without what differs between two people who type it."""
-    return " ".join(name.casefold().replace("_", " ").split())
+    return " ".join(caseless(name).replace("_", " ").split())
 
 
 def find_column(name: str, names: Iterable[str]) -> str | None:

@@ -98,6 +98,16 @@ def distinct(column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.i
     return encoded.dictionary, numbers(encoded.indices)
 
 
+def all_composed(column: Any) -> Any:
+    """`decoding.composed`, for a column of any type."""
+    if column.type != pa.string() or not pc.any(pc.invert(pc.string_is_ascii(column))).as_py():
+        return column
+    values, codes = distinct(column)
+    if (changed := pc.utf8_normalize(values, "NFC")).equals(values):
+        return column
+    return (pa.chunked_array([changed]) if isinstance(column, pa.ChunkedArray) else changed).take(as_arrow(codes))
+
+
 def as_arrow(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
     """Numbers as a column, without a copy. `pa.array` would import pandas."""
     mask = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))

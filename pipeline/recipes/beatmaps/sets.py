@@ -7,7 +7,6 @@ import os
 import posixpath
 import shutil
 import tempfile
-import unicodedata
 import zipfile
 import zlib
 from collections import defaultdict
@@ -16,6 +15,7 @@ from contextlib import contextmanager
 from os.path import getsize, isfile
 from typing import IO, Protocol
 
+from pipeline.decoding import caseless
 from pipeline.recipes import limits
 from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed, Unit
@@ -93,13 +93,9 @@ def find_audio(names: list[str], chart: str, written: str) -> str:
     if wanted in names and wanted.lower().endswith(_AUDIO):
         return wanted
     for name in names:
-        if _fold(name) == _fold(wanted) and name.lower().endswith(_AUDIO):
+        if caseless(name) == caseless(wanted) and name.lower().endswith(_AUDIO):
             return name
     raise Failed(f"audio missing: {written!r} is not among the set's .mp3, .ogg, .wav and .flac files")
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _check_size(name: str, size: int) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from pipeline.decoding import caseless
 from pipeline.errors import ConfigError, listing
 from pipeline.recipes.captions.listings import ENDINGS, Broken, is_promising, read_listing
 from pipeline.recipes.files import File
@@ -76,7 +77,7 @@ class _Finder:
         self._own = {file.location: file for file in source.ending(*IMAGES)}
         self._by_name = defaultdict(list)
         for file in Source([folder], Path()).ending(*IMAGES) if folder else self._own.values():
-            self._by_name[posixpath.basename(file.name).casefold()].append(self._own.setdefault(file.location, file))
+            self._by_name[caseless(posixpath.basename(file.name))].append(self._own.setdefault(file.location, file))
         self._folders = {
             joined(str(above)) for home in set(map(os.path.dirname, self._own)) for above in (home, *Path(home).parents)
         }
@@ -90,11 +91,11 @@ class _Finder:
                 return self._own[path]
             if is_below(path, home) and (found := self._tree.file(path)):  # A name never leads elsewhere.
                 return self._own.setdefault(path, replace(found, name=posixpath.join(os.path.basename(home), name)))
-        alike = self._by_name.get(posixpath.basename(name).casefold(), [])
+        alike = self._by_name.get(caseless(posixpath.basename(name)), [])
         if not self._folder and os.path.dirname(file.location) in self._folders:  # It describes the images around it.
             alike = [each for each in alike if is_below(each.location, os.path.dirname(file.location))]
         if "/" in name:  # A path from another machine still says which of the source's folders it means.
-            ends = (f"/{name}".casefold(), *(f"/{each.name}".casefold() for each in alike))
+            ends = (caseless(f"/{name}"), *(caseless(f"/{each.name}") for each in alike))
             alike = [
                 f for f, end in zip(alike, ends[1:], strict=True) if ends[0].endswith(end) or end.endswith(ends[0])
             ]

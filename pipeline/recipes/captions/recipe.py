@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 import pydantic
 
-from pipeline.decoding import decode
+from pipeline.decoding import composed, decode
 from pipeline.recipes import limits
 from pipeline.recipes.captions.pairing import IMAGES, pair
 from pipeline.recipes.files import File
@@ -38,7 +38,7 @@ def _is_punctuation(character: str) -> bool:
 
 
 def words_of(caption: str) -> list[str]:
-    return "".join(c for c in unicodedata.normalize("NFC", caption).lower() if not _is_punctuation(c)).split()
+    return "".join(c for c in composed(caption).lower() if not _is_punctuation(c)).split()
 
 
 def _lines(file: File) -> list[str]:

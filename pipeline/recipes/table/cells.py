@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pipeline.decoding import composed
 from pipeline.recipes.table.dates import MONTHS, WEEKDAYS, parse_dates
 from pipeline.recipes.table.numbers import Floats, floats, needs_point, parse_numbers, plain_numbers
 from pipeline.recipes.tabular.rows import Rows
-from pipeline.store.tables import as_arrow, distinct, numbers
+from pipeline.store.tables import all_composed, as_arrow, distinct, numbers
 from pipeline.threads import once
 
 Coded = tuple[pa.Array, NDArray[np.int32]]
@@ -36,7 +37,7 @@ class Cells:
 
     @once
     def text(self) -> pa.Array:
-        """Trimmed, and null where missing."""
+        """Trimmed, with accents composed, and null where missing."""
         if pa.types.is_floating(self._column.type):
             return as_text(self.read("."))
         if not self.is_text:
@@ -50,14 +51,14 @@ class Cells:
 
     @once
     def texts(self) -> Coded:
-        """`text`, for work that need see each value only once. Trimming may have made some alike."""
+        """`text`, for work that need see each value only once. Tidying may have made some alike."""
         return self._without_missing(self._written[0]), self._written[1]
 
     def _without_missing(self, text: pa.Array) -> pa.Array:
-        text = pc.utf8_trim_whitespace(text)
+        text = all_composed(pc.utf8_trim_whitespace(text))
         if b"\xc2\xa0" in bytes(text.buffers()[2] or b""):
             text = pc.replace_substring(text, "\u00a0", " ")
-        absent = pc.is_in(text, pa.array(["", *self._missing]))
+        absent = pc.is_in(text, pa.array(["", *map(composed, self._missing)]))
         return pc.if_else(absent, None, text) if absent.true_count else text
 
     @once

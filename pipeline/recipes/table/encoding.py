@@ -13,7 +13,7 @@ from pipeline.recipes.table.cells import Cells, Coded, as_text
 from pipeline.recipes.table.numbers import Floats
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import Tally
-from pipeline.recipes.table.schema import Schema, match_names, parses_as, way_of
+from pipeline.recipes.table.schema import Schema, parses_as, spellings, way_of
 from pipeline.recipes.tabular.rows import Rows
 from pipeline.recipes.verdicts import Verdicts
 from pipeline.store.fields import MISSING, Fields
@@ -38,8 +38,7 @@ def without_totals(rows: Rows) -> Rows:
 class FileEncoder:
     def __init__(self, schema: Schema, options: TableOptions, probe: Tally, fields: Fields) -> None:
         self.schema, self.options, self.fields = schema, options, fields
-        own = {key: name for name, key in match_names(list(probe["columns"])).items()}
-        self.spelling = {name: own.get(column["key"], "") for name, column in schema["columns"].items()}
+        self.spelling = spellings(schema, probe)
         self.ways = {
             name: way_of(probe, self.spelling[name], column, options) if self.spelling[name] else "."
             for name, column in schema["columns"].items()

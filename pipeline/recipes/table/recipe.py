@@ -36,7 +36,7 @@ _LABELS = {
 
 class Table(Recipe[TableOptions], OnePass):
     Options = TableOptions
-    revision = 2
+    revision = 3
     keys = ("row",)
     keeps_order = True
     flat = True

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
+from pipeline.decoding import composed
 from pipeline.errors import ConfigError, suggest
 from pipeline.recipes.protocol import Failed
 from pipeline.recipes.table.cells import READINGS
@@ -28,6 +29,12 @@ def match_names(names: list[str]) -> dict[str, str]:
     for name in names:
         folded[fold(name)].append(name)
     return {name: key if len(alike) == 1 else f"={name}" for key, alike in folded.items() for name in alike}
+
+
+def spellings(schema: Schema, probe: Tally) -> dict[str, str]:
+    """What a file calls each of the schema's columns, or "" where it lacks one."""
+    own = {composed(key): name for name, key in match_names(list(probe["columns"])).items()}
+    return {name: own.get(composed(column["key"]), "") for name, column in schema["columns"].items()}
 
 
 def _parsed(tally: Tally, way: str) -> int:
@@ -200,14 +207,12 @@ def _task(name: str, kind: str, values: Tally, task: str | None, is_categorical:
 
 def unlabelled(schema: Schema, probe: Tally, options: TableOptions) -> Schema:
     """A version's schema, for a file of new rows. That needs all the features, and nothing else."""
-    own = {key: name for name, key in match_names(list(probe["columns"])).items()}
+    own = spellings(schema, probe)
     for name in (*schema["numeric"], *schema["categorical"]):
         column = schema["columns"][name]
-        if column["key"] not in own:
-            raise Failed(f"no such column: it lacks the feature {name!r}. {suggest(name, own.values())}")
-        if column["kind"] in _SETTINGS and not (
-            column["way"] or _own_way(probe, own[column["key"]], column["kind"], options)
-        ):
+        if not own[name]:
+            raise Failed(f"no such column: it lacks the feature {name!r}. {suggest(name, probe['columns'])}")
+        if column["kind"] in _SETTINGS and not (column["way"] or _own_way(probe, own[name], column["kind"], options)):
             setting, choices = _SETTINGS[column["kind"]]
             raise Failed(f"unclear cells: {name!r} can be read in two ways. Set the option {setting} to {choices}")
     return schema | {"label": "", "weight": "", "id": ""}

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
+from pipeline.decoding import composed
 from pipeline.errors import suggest
 from pipeline.recipes import limits
 from pipeline.recipes.protocol import Failed
@@ -98,7 +99,9 @@ def lines_of(text: TextIO) -> Iterator[str]:
 
 def column_names(header: Iterable[Any]) -> list[str]:
     """Empty for a column that has none."""
-    names = ["" if _UNNAMED.fullmatch(name) else name for name in (" ".join(str(cell).split()) for cell in header)]
+    names = [
+        "" if _UNNAMED.fullmatch(name) else name for name in (" ".join(composed(str(cell)).split()) for cell in header)
+    ]
     check_columns(len(names))
     for name, times in Counter(filter(None, names)).most_common(1):
         if times > 1:

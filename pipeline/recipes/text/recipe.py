@@ -13,6 +13,7 @@ import numpy as np
 import pydantic
 from pydantic import ValidationInfo, field_validator
 
+from pipeline.decoding import composed
 from pipeline.errors import ConfigError
 from pipeline.recipes.options import ExpandedLocal, Options, locate
 from pipeline.recipes.previews import Cell, Sample
@@ -55,7 +56,7 @@ class _Encoded(NamedTuple):
 
 class Text(Recipe[TextOptions]):
     Options = TextOptions
-    revision = 1
+    revision = 2
     keys = ("content",)
     metadata = _METADATA
     keeps_order = True
@@ -172,7 +173,7 @@ class Text(Recipe[TextOptions]):
             ids = ids if tokenizer.eos in ids[-1:] else np.append(ids, tokenizer.eos)
             metadata = {"tokens": len(ids), "characters": len(text), "turns": 0}
             encoded[name] = _Encoded(
-                Record(name, len(ids), keys={"content": " ".join(text.split())}, metadata=metadata), ids
+                Record(name, len(ids), keys={"content": " ".join(composed(text).split())}, metadata=metadata), ids
             )
         return list(encoded.values())
 
@@ -192,7 +193,7 @@ class Text(Recipe[TextOptions]):
         record = Record(
             name,
             len(ids[:most]),
-            keys={"content": json.dumps([text.split() for text in texts])},
+            keys={"content": json.dumps([composed(text).split() for text in texts])},
             metadata={"tokens": len(ids), "characters": sum(map(len, texts)), "turns": len(texts)},
             cut_samples=int(len(ids) > most),
         )
