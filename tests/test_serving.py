@@ -8,11 +8,13 @@ import datasets
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from pipeline import PipelineError, load_bundle, prepare
+from tests.support.scripts import pair, record, write_project, write_shard
 from tests.support.workspace import Workspace, assert_same, joined
 
 OPTIONS = {
@@ -151,3 +153,17 @@ def test_files_come_in_the_order_given_and_never_twice(demos):
 def test_a_frame_may_have_columns_of_mixed_types(demos):
     x = inputs(prepare(demos["table"].store, pd.DataFrame([ROW, {**ROW, "tickets": "0"}])))
     assert x["features"][0].tolist() == x["features"][1].tolist()
+
+
+@pytest.mark.parametrize("window", [(0, 3), (4, 0)])
+def test_a_field_without_values_is_exported_as_empty_lists(tmp_path, window):
+    random, names = np.random.default_rng(0), ["a", "b"]
+    write_shard(tmp_path / "0.pt", [record(name, [pair(random, window, 0)] * 2) for name in names])
+    source = write_project(tmp_path, [[name, "./0.pt", "true", "", name] for name in names], ["a"], ["b"])
+    space = Workspace(tmp_path, recipe="script_cache", source=source)
+    space.build()
+    assert space.pipeline("export", "data", "--to", tmp_path / "flat").exit_code == 0
+    x, y = load_bundle(space.store).val_loader.dataset[1]
+    expected = {"sample_id": "b", **{name: values.tolist() for name, values in {**x, **y}.items()}}
+    assert expected["past_delta_id"] == []
+    assert pq.read_table(tmp_path / "flat/val.parquet").to_pylist() == [expected] * 2

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +91,9 @@ def _column(values: Any, lengths: Any) -> pa.Array:
         tokens = as_arrow(values[np.arange(values.shape[1]) < lengths[:, None]])
         return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)), tokens)
     column = pa.array(values.ravel())
-    for width in reversed(values.shape[1:]):
-        column = pa.FixedSizeListArray.from_arrays(column, width)
+    for axis in range(values.ndim - 1, 0, -1):
+        if width := values.shape[axis]:
+            column = pa.FixedSizeListArray.from_arrays(column, width)
+        else:  # Arrow makes no lists of a fixed width of 0.
+            column = pa.ListArray.from_arrays(np.zeros(prod(values.shape[:axis]) + 1, np.int32), column)
     return column
