@@ -3,6 +3,7 @@
 import ctypes
 import os
 import shutil
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,6 +36,16 @@ def keeping_memory() -> Iterator[None]:
     finally:
         if is_glibc:
             libc.malloc_trim(0)
+
+
+@contextmanager
+def deaf_children() -> Iterator[None]:
+    """Processes that this thread starts meanwhile don't get Ctrl-C. This one gets it afterwards, at the latest."""
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
 def nearest_existing(path: Path) -> Path:

@@ -77,6 +77,7 @@ RESOURCES = {"shardwright_turn": _turn}
 class DatasetAssets:
     build: Build
     listener: Listener | None = None
+    before_each: Callable[[], None] = lambda: None
 
     def all(self) -> list[dg.AssetsDefinition]:
         runs = [name for name, run in self.build.project.config.runs.items() if run.dataset == self.build.name]
@@ -124,6 +125,7 @@ class DatasetAssets:
                 if self.listener:
                     self.listener(self.build.name, message)
 
+            self.before_each()
             try:
                 build = replace(
                     self.build, project=context.resources.shardwright_turn.take(self.build.project, say), say=say

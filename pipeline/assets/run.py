@@ -1,6 +1,7 @@
 """Materializes datasets in this process, and reports what their assets and checks said."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from pipeline.assets.home import using
 from pipeline.build.context import Build
 from pipeline.build.locks import holding
 from pipeline.build.stamps import Facts
+from pipeline.machine import deaf_children
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,13 @@ class Report:
 
 def materialize(builds: Sequence[Build], home: Path, listener: Listener) -> list[Report]:
     """The run joins the history in `home`. One dataset's failure does not stop the others."""
-    assets = [asset for build in builds for asset in DatasetAssets(build, listener).all()]
+    start = ExitStack()
+    assets = [asset for build in builds for asset in DatasetAssets(build, listener, start.close).all()]
     quiet: Any = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
     with holding(home / ".lock", lambda line: None), using(home):  # Two first runs would both create its tables.
         instance = dg.DagsterInstance.from_config(str(home))
-    with using(home), instance:
+    with using(home), instance, start:
+        start.enter_context(deaf_children())  # Dagster's helpers for logs would each print a traceback.
         result = dg.materialize(
             assets, quiet, instance, RESOURCES, raise_on_error=False, tags={"started_by": "pipeline build"}
         )

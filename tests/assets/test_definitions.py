@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 import subprocess
@@ -152,6 +153,7 @@ def test_a_second_run_waits_and_cancelling_the_first_keeps_its_finished_work(tmp
             stderr=subprocess.PIPE,
             text=True,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
+            start_new_session=True,
         )
 
     with start() as first:
@@ -160,7 +162,7 @@ def test_a_second_run_waits_and_cancelling_the_first_keeps_its_finished_work(tmp
                 time.sleep(0.1)
             second = start()
             assert second.stderr.readline() == "data: waiting for another build\n"
-            first.send_signal(signal.SIGINT)
+            os.killpg(first.pid, signal.SIGINT)  # As a terminal does.
             errors = first.communicate(timeout=60)[1]
         finally:
             (tmp_path / "go").touch()

@@ -14,6 +14,7 @@ import loky
 from loky.process_executor import TerminatedWorkerError
 
 from pipeline.build.engines.protocol import T
+from pipeline.machine import deaf_children
 from pipeline.threads import with_cores
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -47,14 +48,12 @@ class Processes:
         self._pool = loky.get_reusable_executor(
             self.workers, env=self._environment, initializer=_follow, initargs=(os.getpid(),)
         )
-        resource_tracker.ensure_running()  # Starting it would undo the next line.
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # For a new worker, until `_follow`.
+        resource_tracker.ensure_running()  # Starting it would undo `deaf_children`.
         try:
-            future: Future[T] = self._pool.submit(partial(with_cores, self._cores, job))
+            with deaf_children():  # For a new worker, until `_follow`.
+                future: Future[T] = self._pool.submit(partial(with_cores, self._cores, job))
         except TerminatedWorkerError as error:
             (future := Future[T]()).set_exception(error)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         return future
 
     def cancel(self, futures: Collection[Future[T]]) -> None:
