@@ -62,7 +62,7 @@ def _hash(file: File, keep: bool) -> str:
         with suppress(NoRoom):
             lease = cache.Lease([download], patience=0)
             return file_digest(lease.fetch(download))
-    return bucket.download(download.url, tag=download.tag)
+    return bucket.download(download.url, tag=download.tag)[0]
 
 
 def _stamp(file: File) -> tuple[int | None, str]:

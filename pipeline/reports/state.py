@@ -114,7 +114,9 @@ def verify(build: Build, version: Version) -> Data:
     def problem(file: StoredFile) -> str | None:
         try:
             found = (
-                bucket.download(folder.where(file)) if folder.files.is_remote else file_digest(*folder.hold([file])[0])
+                bucket.download(folder.where(file))[0]
+                if folder.files.is_remote
+                else file_digest(*folder.hold([file])[0])
             )
         except FileNotFoundError:
             return f"{folder.where(file)} is missing."

@@ -7,9 +7,11 @@ for damage. No message quotes the service's own, which may hold a key.
 import errno
 import hashlib
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar
 
@@ -160,22 +162,33 @@ def read(url: str) -> tuple[bytes, str]:
     return _request(url, get)
 
 
-def download(url: str, to: IO[bytes] | None = None, tag: str = "", part: range | None = None) -> str:
-    """Returns the SHA-256 of what came. With a `tag`, it raises Changed unless the object still has that."""
-    conditions = ({"IfMatch": tag} if tag else {}) | ({"Range": f"bytes={part[0]}-{part[-1]}"} if part else {})
+def download(url: str, to: Sequence[IO[bytes]] = (), tag: str = "", cuts: Sequence[int] = ()) -> list[str]:
+    """Returns the SHA-256 of each part between the `cuts`, or else of the whole. `to` has a file for each, or none.
 
-    def get(client: Any, bucket: str, key: str) -> str:
-        checksum = hashlib.sha256()
-        if to:
-            to.seek(0)
-            to.truncate()
-        for data in client.get_object(Bucket=bucket, Key=key, **conditions)["Body"].iter_chunks(1 << 20):
-            checksum.update(data)
-            if to:
-                to.write(data)
-        return checksum.hexdigest()
+    With a `tag`, it raises Changed unless the object still has that.
+    """
+    conditions = ({"IfMatch": tag} if tag else {}) | ({"Range": f"bytes={cuts[0]}-{cuts[-1] - 1}"} if cuts else {})
+    # The last is read to the end, since that is where botocore notices a body that broke off.
+    sizes = [*(end - start for start, end in pairwise(cuts[:-1])), sys.maxsize]
+
+    def get(client: Any, bucket: str, key: str) -> list[str]:
+        body = client.get_object(Bucket=bucket, Key=key, **conditions)["Body"]
+        return [_copy(body, size, file) for size, file in zip_longest(sizes, to)]
 
     return _request(url, get)
+
+
+def _copy(body: Any, most: int, to: IO[bytes] | None) -> str:
+    checksum = hashlib.sha256()
+    if to:
+        to.seek(0)
+        to.truncate()
+    while most and (data := body.read(min(most, 1 << 20))):
+        most -= len(data)
+        checksum.update(data)
+        if to:
+            to.write(data)
+    return checksum.hexdigest()
 
 
 def write(url: str, data: bytes, tag: str | None = None) -> None:

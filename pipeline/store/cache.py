@@ -12,9 +12,9 @@ import re
 import time
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -26,6 +26,7 @@ from pipeline.store.digests import digest
 WAIT = 60.0
 """Seconds to wait for others to let go of the room."""
 
+_MOST_JOINED = 8 << 20  # Bytes. Longer requests would leave too few to run side by side.
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -104,27 +105,60 @@ class Lease:
 
     def fetch(self, download: Download) -> Path:
         """Raises FileNotFoundError, or bucket.Changed where other content came. Of several askers, one downloads."""
-        path = self._root / "files" / download.name
-        if _is_whole(path, download.size):
-            return path
-        with _on_this_disk(self._root), _locked(scratch := path.with_name(path.name + "~")) as file:
-            if not _is_whole(path, download.size):
-                part = None if download.tag else range(download.start, download.start + download.size)
-                if not any(
-                    download.sha256 in ("", bucket.download(download.url, file, download.tag, part)) for _ in range(2)
-                ):
-                    raise bucket.Changed(0, "It does not match its checksum", download.url)
-                file.flush()
-                os.fsync(file.fileno())
-                scratch.replace(path)
-            scratch.unlink(missing_ok=True)
-        return path
+        self._fetch(self._missing([download]))
+        return self._path(download.name)
 
     def fetch_all(self) -> list[Path]:
-        if missing := [each for each in self.downloads if not _is_whole(self._root / "files" / each.name, each.size)]:
+        if missing := self._missing(self.downloads):
             with ThreadPoolExecutor(bucket.THREADS, "shardwright-fetch") as pool:
-                list(pool.map(self.fetch, missing))  # On an error or an interrupt, `map` cancels the rest.
-        return [self._root / "files" / each.name for each in self.downloads]
+                list(pool.map(self._fetch, _runs(missing)))  # On an error or an interrupt, `map` cancels the rest.
+        return [self._path(each.name) for each in self.downloads]
+
+    def _path(self, name: str) -> Path:
+        return self._root / "files" / name
+
+    def _missing(self, downloads: Iterable[Download]) -> list[Download]:
+        """Each content once."""
+        firsts: dict[str, Download] = {}
+        for each in downloads:
+            firsts.setdefault(each.name, each)
+        return [each for name, each in firsts.items() if not _is_whole(self._path(name), each.size)]
+
+    def _fetch(self, downloads: Sequence[Download]) -> None:
+        scratch = {each.name: self._path(each.name + "~") for each in downloads}
+        with _on_this_disk(self._root), ExitStack() as locks:
+            # Everyone locks in one order, so that no two wait for each other.
+            files = {name: locks.enter_context(_locked(scratch[name])) for name in sorted(scratch)}
+            for run in _runs(self._missing(downloads)):
+                _download(run, [files[each.name] for each in run])
+                for each in run:
+                    scratch[each.name].replace(self._path(each.name))
+            for path in scratch.values():
+                path.unlink(missing_ok=True)
+
+
+def _runs(downloads: Iterable[Download]) -> list[list[Download]]:
+    """Pieces that lie end to end come in one request, since a service charges money and time for each."""
+    runs: list[list[Download]] = []
+    for each in downloads:
+        run = runs[-1] if runs and not each.tag else None
+        follows = run and (run[-1].url, run[-1].start + run[-1].size) == (each.url, each.start)
+        if run and follows and each.start + each.size - run[0].start <= _MOST_JOINED:
+            run.append(each)
+        else:
+            runs.append([each])
+    return runs
+
+
+def _download(run: Sequence[Download], files: Sequence[IO[bytes]]) -> None:
+    first = run[0]
+    cuts = [] if first.tag else [first.start, *(each.start + each.size for each in run)]
+    attempts = (zip(run, bucket.download(first.url, files, first.tag, cuts), strict=True) for _ in range(2))
+    if not any(all(each.sha256 in ("", found) for each, found in attempt) for attempt in attempts):
+        raise bucket.Changed(0, "It does not match its checksum", first.url)
+    for file in files:
+        file.flush()
+        os.fsync(file.fileno())
 
 
 @contextmanager

@@ -32,12 +32,12 @@ def new_host(monkeypatch, tmp_path_factory):
 
 @pytest.fixture
 def downloads(monkeypatch):
-    """The URL and the range of each download of this process."""
+    """The URL and the cuts of each download of this process."""
     seen, download = [], bucket.download
 
-    def noted(url, to=None, tag="", part=None):
-        seen.append((url, part))
-        return download(url, to, tag, part)
+    def noted(url, to=(), tag="", cuts=()):
+        seen.append((url, cuts))
+        return download(url, to, tag, cuts)
 
     monkeypatch.setattr(bucket, "download", noted)
     return seen

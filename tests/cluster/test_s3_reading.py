@@ -2,12 +2,13 @@ import json
 import os
 import threading
 from contextlib import contextmanager, suppress
-from itertools import islice
+from hashlib import sha256
+from itertools import accumulate, islice
 
 import pytest
 
 from pipeline import PipelineError, load_bundle, mix, open_manifest
-from pipeline.store import bucket
+from pipeline.store import bucket, cache
 from tests.store.test_format import EXPECTED, STORE
 from tests.support.rows import flat, numbers
 from tests.support.workspace import Workspace, joined
@@ -20,7 +21,7 @@ from pipeline import load_bundle
 from pipeline.store import bucket
 from tests.support.rows import flat
 fetched, download = [], bucket.download
-bucket.download = lambda url, to, tag, part: fetched.append([url, part.start]) or download(url, to, tag, part)
+bucket.download = lambda url, *rest: fetched.extend([url, at] for at in rest[2][1:]) or download(url, *rest)
 loader = load_bundle(sys.argv[1], batch_size=64, shuffle_buffer=int(sys.argv[2])).train_loader
 print(json.dumps([flat(loader), fetched]))
 """
@@ -143,10 +144,25 @@ def test_workers_weights_and_mixes_stream_too(wide, new_host, monkeypatch, conte
         assert numbers(loader) == numbers(chain(wide.store).loader())
 
 
+def test_pieces_that_lie_end_to_end_come_in_one_request_and_each_is_verified(s3, prefix, new_host, downloads):
+    new_host()
+    parts = [b"aa", b"b", b"aa", b"cccc", b"d", b"ee"]
+    s3.put(f"{prefix}/a", b"".join(parts))
+    url, starts = f"s3://bucket/{prefix}/a", accumulate(map(len, parts), initial=0)
+    pieces = [cache.Download(url, len(p), sha256(p).hexdigest(), at) for p, at in zip(parts, starts, strict=False)]
+    cache.Lease([pieces[4]]).fetch_all()
+    assert [path.read_bytes() for path in cache.Lease(pieces).fetch_all()] == parts
+    assert sorted(cuts for _, cuts in downloads) == [[0, 2, 3], [5, 9], [9, 10], [10, 12]]
+    home = new_host()
+    with pytest.raises(bucket.Changed):
+        cache.Lease([pieces[2], pieces[3]._replace(sha256="0" * 64), pieces[4]]).fetch_all()
+    assert all(path.name.endswith("~") for path in (home / "files").iterdir())
+
+
 def test_a_field_that_is_fitted_comes_without_the_large_one(wide, new_host, downloads):
     new_host()
     open_manifest(wide.url).split("train").balance("kind")
-    assert 0 < sum(len(part) for url, part in downloads if "shards" in url) < 1_000_000
+    assert 0 < sum(cuts[-1] - cuts[0] for url, cuts in downloads if "shards" in url) < 1_000_000
 
 
 @pytest.mark.parametrize(("buffer", "advice"), [(None, "Set `shuffle_buffer`"), (BUFFER, "lower `shuffle_buffer`")])
