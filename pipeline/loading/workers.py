@@ -1,9 +1,11 @@
 """Worker processes, for users' maps. torch's own `DataLoader` starts, watches and ends them."""
 
+import pickle
 import time
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
@@ -22,21 +24,22 @@ def as_it_is(batch: Any) -> Any:
     return batch
 
 
-class _Copied:
-    """Arrives as a tensor. torch would share it through a file descriptor, at a millisecond each."""
+class _Arrives:
+    """Unpickles as `make(content)`."""
 
-    def __init__(self, array: Any) -> None:
-        self._array = array
+    def __init__(self, make: Callable[[Any], Any], content: Any) -> None:
+        self._make, self._content = make, content
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return torch.from_numpy, (self._array,)
+        return self._make, (self._content,)
 
 
 def _for_the_pipe(values: Any) -> Any:
+    """torch would share even a small tensor through a file descriptor, at a millisecond each."""
     if type(values) is torch.Tensor:
         with suppress(TypeError, RuntimeError):  # numpy has no such type.
             if values.nbytes <= _MOST_COPIED and values.is_contiguous():
-                return _Copied(values.numpy())
+                return _Arrives(torch.from_numpy, values.numpy())
     return values
 
 
@@ -49,7 +52,9 @@ class _Timed(Dataset[Any]):
         finish = self._dataset.read(ticket)
         start = time.perf_counter()
         batch, seconds = finish(), time.perf_counter() - start
-        return each_leaf(_for_the_pipe, batch), seconds
+        # Left to the queue's own thread, a result that can't be pickled would hang the loader, and a spawned worker
+        # that ends while that thread holds a tensor would abort.
+        return _Arrives(pickle.loads, bytes(ForkingPickler.dumps(each_leaf(_for_the_pipe, batch)))), seconds
 
 
 class _Queue:

@@ -11,7 +11,7 @@ import torch
 
 from pipeline import PipelineError, load_bundle, mix, open_manifest
 from pipeline.loading import capacity
-from tests.support.maps import noisy, slow
+from tests.support.maps import Laborious, noisy, slow
 from tests.support.rows import flat, numbered_rows
 from tests.support.workspace import Workspace, assert_same, joined
 
@@ -92,6 +92,21 @@ def test_a_dead_worker_raises(train):
     loader = train.batch(4).map(lambda batch: os.kill(os.getpid(), signal.SIGKILL)).loader(num_workers=1)
     with pytest.raises(RuntimeError, match="DataLoader worker"):
         list(loader)
+
+
+def test_spawned_workers_end_cleanly_with_batches_under_way(train):
+    others = set(multiprocessing.active_children())
+    batches = iter(train.batch(4).map(Laborious).loader(num_workers=2, multiprocessing_context="spawn"))
+    next(batches)
+    workers = set(multiprocessing.active_children()) - others
+    batches.close()
+    assert len(workers) == 2
+    assert -signal.SIGABRT not in [each.exitcode for each in workers]
+
+
+def test_a_result_that_cannot_leave_its_worker_raises(train):
+    with pytest.raises(TypeError, match="cannot pickle 'generator'"):
+        list(train.batch(4).map(lambda batch: (each for each in batch)).loader(num_workers=1))
 
 
 def test_a_full_shuffle_beyond_memory_warns_and_stays_full(rows, monkeypatch):

@@ -17,3 +17,16 @@ def noisy(x, y, rng):
 def slow(batch):
     time.sleep(0.01)
     return os.getpid()
+
+
+class Laborious:
+    """Keeps torch busy while it is pickled, as a large batch does, without its shared memory."""
+
+    def __init__(self, batch):
+        pass
+
+    def __reduce__(self):
+        end = time.monotonic() + 0.6
+        while time.monotonic() < end:
+            torch.ones(1 << 16).unbind()
+        return int, ()
