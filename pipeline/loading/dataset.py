@@ -1,7 +1,7 @@
 """A split as PyTorch's `Dataset`, and arrays as its tensors."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -13,10 +13,11 @@ from torch.utils.data import Dataset
 from pipeline.loading.chain import Chain
 from pipeline.loading.maps import Maps
 from pipeline.loading.sampler import Ticket
-from pipeline.loading.sequences import Batch
 
 Tensors = dict[str, torch.Tensor]
 Pair = tuple[Tensors, Tensors]
+Own = Callable[[Any], torch.Tensor]
+"""Makes a tensor with a storage of its own, so that saving or changing one batch leaves the rest."""
 
 
 class SplitDataset(Dataset[Any]):
@@ -59,16 +60,18 @@ class SplitDataset(Dataset[Any]):
         batch = self.pair(self.chain.samples.block(self.chain.numbers(epoch, positions)).read())
         return partial(self.maps.batch, batch, epoch, positions, empty) if self.chain.has_maps else lambda: batch
 
-    def pair(self, batch: Batch) -> Pair:
-        x, y = ({name: torch.from_numpy(batch[name]) for name in names} for names in self._sides)
+    def pair(self, batch: Mapping[str, Any], own: Own = torch.from_numpy) -> Pair:
+        x, y = ({name: own(batch[name]) for name in names} for names in self._sides)
         return x, y
 
-    def pairs(self, load: Batch, size: int) -> Iterator[Pair]:
-        """Cuts a load into batches. Each tensor has a storage of its own, so saving or changing one leaves the rest."""
+    def pairs(self, load: Mapping[str, Any], size: int, own: Own = torch.from_numpy) -> Iterator[Pair]:
+        """Cuts a load into batches: a single one now, and several as they are asked for."""
         count = len(next(iter(load.values()))) // size
+        if count <= 1:
+            return iter([self.pair(load, own)])
 
         def side(names: list[str]) -> Iterator[Tensors]:  # No Python code runs for each batch.
-            columns = [map(torch.from_numpy, load[name].reshape(count, size, *load[name].shape[1:])) for name in names]
+            columns = [map(own, load[name].reshape(count, size, *load[name].shape[1:])) for name in names]
             return map(dict, map(zip, repeat(names), zip(*columns, strict=True) if names else repeat((), count)))
 
-        return zip(side(self._sides[0]), side(self._sides[1]), strict=True) if count > 1 else iter([self.pair(load)])
+        return zip(side(self._sides[0]), side(self._sides[1]), strict=True)

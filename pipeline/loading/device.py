@@ -1,16 +1,21 @@
 """Sends batches to a device, ahead of the consumer."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from itertools import chain, pairwise
+from typing import Any, TypeVar
 
 import torch
 
 from pipeline.loading.maps import each_leaf
+from pipeline.loading.pinning import has_gpu, index_of
 from pipeline.store.fields import Affine, Field, Fields
-from pipeline.threads import threaded
+
+T = TypeVar("T")
+
+_MOST_QUEUED = 2  # A loop that never waits for the GPU would otherwise fill its memory with batches.
 
 
 def compact(fields: Fields) -> dict[str, Field]:
@@ -19,24 +24,15 @@ def compact(fields: Fields) -> dict[str, Field]:
     return {name: replace(field, dtype=field.stored, step=None) for name, field in plain.items() if field.stored}
 
 
-def _finish(field: Field, stored: torch.Tensor) -> torch.Tensor:
+def finished(load: dict[str, torch.Tensor], unfinished: Fields) -> dict[str, torch.Tensor]:
     """The same roundings, in the same order, as on the host."""
-    values = stored.to(getattr(torch, field.dtype))
-    if isinstance(step := field.step, Affine):
-        values = values.mul_(step.scale).add_(step.shift) if step.shift else values.mul_(step.scale)
-    return values
-
-
-def has_gpu() -> bool:
-    """`torch.cuda.is_available` would start the driver, and processes that are forked later could then not."""
-    return torch.cuda.device_count() > 0
-
-
-def _pin(values: Any) -> Any:
-    """A map may return anything. Pinning keeps strides, and can't copy into those of `expand`."""
-    if not (isinstance(values, torch.Tensor) and values.is_cpu and values.layout == torch.strided):
-        return values
-    return (values.contiguous() if 0 in values.stride() else values).pin_memory()
+    for name, field in unfinished.items():
+        load[name] = values = load[name].to(getattr(torch, field.dtype))
+        if isinstance(step := field.step, Affine):
+            values.mul_(step.scale)
+            if step.shift:
+                values.add_(step.shift)
+    return load
 
 
 @cache
@@ -54,44 +50,46 @@ def find_device(device: str | int | torch.device | None) -> torch.device | None:
     return found
 
 
-def pinned(batches: Iterable[Any]) -> Iterator[Any]:
-    index = torch.cuda.current_device()
-
-    def pin(batch: Any) -> Any:
-        with torch.cuda.device(index):  # A new thread would otherwise open the first GPU, in every rank.
-            return each_leaf(_pin, batch)
-
-    return threaded(pin, batches, 2)
-
-
-def on_device(batches: Iterable[Any], device: torch.device, unfinished: Fields) -> Iterator[Any]:
-    """A thread pins each batch, copies it on a side stream, and finishes the `unfinished` fields there."""
-    stream = None
-    if device.type == "cuda":
-        stream = _side_stream(torch.cuda.current_device() if device.index is None else device.index)
-    target = stream.device if stream else device
+def on_device(
+    items: Iterable[T],
+    device: torch.device,
+    finish: Callable[[T], T] = lambda item: item,
+    cut: Callable[[T], Iterable[Any]] = lambda item: [item],
+) -> Iterator[Any]:
+    """Copies and finishes each item on a side stream, while the consumer works on the batches of the one before."""
 
     def move(values: Any) -> Any:
-        if not isinstance(values, torch.Tensor):
-            return values
-        return _pin(values).to(target, non_blocking=True) if stream and values.is_cpu else values.to(target)
+        return values.to(device, non_blocking=device.type == "cuda") if isinstance(values, torch.Tensor) else values
 
-    def send(batch: Any) -> tuple[Any, Any]:
-        with (
-            torch.cuda.device(target) if stream else nullcontext(),
-            torch.cuda.stream(stream) if stream else nullcontext(),
-        ):
-            batch = each_leaf(move, batch)
-            for side in batch if unfinished else ():
-                side.update({name: _finish(unfinished[name], side[name]) for name in side.keys() & unfinished.keys()})
-            return batch, stream and stream.record_event()
+    if device.type != "cuda":
+        yield from chain.from_iterable(cut(finish(each_leaf(move, item))) for item in items)
+        return
+    side = _side_stream(index_of(device))
+    device, used = side.device, deque[torch.cuda.Event]()
 
-    for batch, ready in threaded(send, batches, 2):
-        if stream:
-            consumer = torch.cuda.current_stream(target)
+    def send(item: T) -> tuple[T, torch.cuda.Event]:
+        # Without its device, leaving the stream would open the first GPU, in every rank.
+        with torch.cuda.device(device), torch.cuda.stream(side), torch.inference_mode(False):
+            return finish(each_leaf(move, item)), side.record_event()
+
+    sent: Iterator[Any] = chain(map(send, items), [None])  # In pairs, so that the next is always on its way.
+    for (item, ready), _ in pairwise(sent):
+        batches = chain.from_iterable(map(cut, [item]))  # None is cut before its stream has been told to wait.
+        yield from (batch for _, batch in zip(_handing_over(item, ready, device), batches, strict=False))
+        used.append(torch.cuda.current_stream(device).record_event())
+        if len(used) > _MOST_QUEUED:
+            used.popleft().synchronize()
+
+
+def _handing_over(item: Any, ready: torch.cuda.Event, device: torch.device) -> Iterator[None]:
+    """At each step, makes the item safe to read on the consumer's stream, which may have changed."""
+    known = set()
+    while True:
+        if (consumer := torch.cuda.current_stream(device)) not in known:
+            known.add(consumer)
             consumer.wait_event(ready)
-            each_leaf(partial(_used_on, consumer), batch)
-        yield batch
+            each_leaf(partial(_used_on, consumer), item)
+        yield
 
 
 def _used_on(stream: torch.cuda.Stream, values: Any) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain as joined
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,15 +13,19 @@ from torch.utils.data import DataLoader
 from pipeline.loading.capacity import warn_if_too_large
 from pipeline.loading.chain import Chain
 from pipeline.loading.dataset import SplitDataset
-from pipeline.loading.device import compact, find_device, has_gpu, on_device, pinned
+from pipeline.loading.device import compact, find_device, finished, on_device
 from pipeline.loading.order import Positions
+from pipeline.loading.pinning import beside, has_gpu, pinned, pinned_batches, pinning_for
 from pipeline.loading.plan import Stretch
 from pipeline.loading.prefetch import read_ahead
 from pipeline.loading.ranks import Ranks
 from pipeline.loading.sampler import EpochSampler, Pass, Ticket, Tickets
 from pipeline.loading.samples import Samples
+from pipeline.loading.sequences import Batch
 from pipeline.loading.streaming import Readable, windows
 from pipeline.loading.workers import Workers, as_it_is
+
+T = TypeVar("T")
 
 
 class Loader(DataLoader[Any]):
@@ -93,18 +97,27 @@ class Loader(DataLoader[Any]):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         this = self.sampler.begin()  # Only once the first batch is asked for.
         batches = self._batches(this)
-        if self.device:
-            batches = on_device(batches, self.device, self._unfinished)
-        elif self.pin_memory and torch.cuda.is_available():  # A GPU that was counted may still not start.
-            batches = pinned(batches)
         for this.delivered, batch in enumerate(batches, 1):
             yield batch
         self.sampler.end(this)
 
     def _batches(self, this: Pass) -> Iterator[Any]:
-        if not self.dataset.chain.has_maps:
-            return self._read(this, 0)
-        return self._mapped(this)
+        device, pairs = self.device, self.dataset.pairs
+        gpu = pinning_for(device, self.pin_memory)
+        if self.dataset.chain.has_maps:
+            batches = self._mapped(this) if gpu is None else pinned_batches(self._mapped(this), gpu)
+            return on_device(batches, device) if device else batches
+        own = torch.from_numpy if gpu is None else pinned
+        if not device:
+            return joined.from_iterable(self._read(this, 0, beside(gpu, partial(pairs, own=own))))
+        # Whole loads travel, since a copy for each small batch would cost more than reading it.
+        loads = self._read(this, 0, beside(gpu, lambda load, size: ({n: own(load[n]) for n in load}, size)))
+        return on_device(
+            loads,
+            device,
+            finish=lambda load: (finished(load[0], self._unfinished), load[1]),
+            cut=lambda load: pairs(load[0], load[1], torch.clone),
+        )
 
     def _mapped(self, this: Pass) -> Iterator[Any]:
         done = 0
@@ -117,7 +130,7 @@ class Loader(DataLoader[Any]):
                 if self._workers.retired:
                     break
             batches.close()
-        for step, batch in enumerate(self._read(this, done), done):
+        for step, batch in enumerate(joined.from_iterable(self._read(this, done, self.dataset.pairs)), done):
             if len(positions := this.plan.batch(step)):
                 yield self.dataset.maps.batch(batch, this.epoch, positions)
             else:
@@ -129,12 +142,8 @@ class Loader(DataLoader[Any]):
     def _windows(self, this: Pass, step: int) -> Iterator[tuple[Callable[[], Readable], Stretch]]:
         return windows(self.dataset.chain, self._samples, partial(self._numbers, this), this.plan, step)
 
-    def _read(self, this: Pass, step: int) -> Iterator[Any]:
-        buffer = self.dataset.chain.buffer
-        return joined.from_iterable(
-            self.dataset.pairs(load, stretch.batch_size or 1)
-            for samples, stretch in self._windows(this, step)
-            for load in read_ahead(
-                samples(), partial(self._numbers, this), stretch, buffer and -(-buffer // this.plan.world)
-            )
-        )
+    def _read(self, this: Pass, step: int, then: Callable[[Batch, int], T]) -> Iterator[T]:
+        buffer, numbers = self.dataset.chain.buffer, partial(self._numbers, this)
+        then = torch.inference_mode(False)(then)  # The consumer's thread reads ahead too, in whatever mode it is then.
+        for samples, stretch in self._windows(this, step):
+            yield from read_ahead(samples(), numbers, stretch, buffer and -(-buffer // this.plan.world), then)

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -24,7 +25,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
-def on_two_ranks(folder, *words):
+def on_ranks(folder, *words, count=2, gpus=""):
     """Each rank's exit code and output. The variables are those that torchrun sets."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
@@ -35,12 +36,13 @@ def on_two_ranks(folder, *words):
     shared = {
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": store.port,
-        "WORLD_SIZE": 2,
-        "LOCAL_WORLD_SIZE": 2,
+        "WORLD_SIZE": count,
+        "LOCAL_WORLD_SIZE": count,
         "GROUP_RANK": 0,
     }
     shared |= {"TORCHELASTIC_USE_AGENT_STORE": True, "TORCHELASTIC_RUN_ID": "test", "TORCHELASTIC_RESTART_COUNT": 0}
-    shared |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1, "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": 1}
+    shared |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1, "HF_HUB_OFFLINE": 1}
+    shared |= {"NCCL_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": gpus}
     ranks = [
         subprocess.Popen(
             [sys.executable, *map(str, words)],
@@ -50,7 +52,7 @@ def on_two_ranks(folder, *words):
             stderr=subprocess.STDOUT,
             text=True,
         )
-        for rank in range(2)
+        for rank in range(count)
     ]
     try:
         outputs = [rank.communicate(timeout=300)[0] for rank in ranks]
@@ -63,16 +65,30 @@ def on_two_ranks(folder, *words):
 def test_a_run_that_is_killed_mid_epoch_ends_with_the_weights_of_an_unbroken_one(tmp_path):
     space = Workspace(tmp_path, recipe="table", source="builtin:demo", options={"label": "churned"})
     space.build()
-    codes, output = on_two_ranks(tmp_path, EXAMPLE, space.store, "whole.pt")
+    codes, output = on_ranks(tmp_path, EXAMPLE, space.store, "whole.pt")
     assert codes == [0, 0], output
     assert f"on {load_bundle(space.store).val_sample_count} samples" in output
-    assert on_two_ranks(tmp_path, "-c", KILLED_AT, EXAMPLE, space.store, "broken.pt")[0] != [0, 0]
+    assert on_ranks(tmp_path, "-c", KILLED_AT, EXAMPLE, space.store, "broken.pt")[0] != [0, 0]
     state = torch.load(tmp_path / "broken.pt")["loader"]
     assert (state["epoch"], state["position"]) == (1, 640)
     space.configure(filter=[["tickets", ">", 1]]).build()
-    assert on_two_ranks(tmp_path, EXAMPLE, space.store, "broken.pt")[0] == [0, 0]
+    assert on_ranks(tmp_path, EXAMPLE, space.store, "broken.pt")[0] == [0, 0]
     whole, resumed = (torch.load(tmp_path / name)["model"] for name in ("whole.pt", "broken.pt"))
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_a_run_on_a_gpu_that_is_killed_ends_with_the_weights_of_an_unbroken_one(tmp_path):
+    space = Workspace(tmp_path, recipe="table", source="builtin:demo", options={"label": "churned"})
+    space.build()
+    run = partial(on_ranks, tmp_path, count=1, gpus=os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
+    assert run("-c", KILLED_AT, EXAMPLE, space.store, "broken.pt")[0] == [-9]
+    for name in ("whole.pt", "broken.pt"):
+        codes, output = run(EXAMPLE, space.store, name)
+        assert codes == [0], output
+    whole, resumed = (torch.load(tmp_path / name)["model"] for name in ("whole.pt", "broken.pt"))
+    assert all(each.is_cuda for each in whole.values())
+    torch.testing.assert_close(resumed, whole)
 
 
 def test_ranks_that_opened_different_versions_say_so(tmp_path):
@@ -81,7 +97,7 @@ def test_ranks_that_opened_different_versions_say_so(tmp_path):
         "import pipeline, torch.distributed as dist; dist.init_process_group('gloo');"
         f"pipeline.load_bundle('store/data@' + {versions}[dist.get_rank()]); dist.barrier()"
     )
-    codes, output = on_two_ranks(tmp_path, "-c", program)
+    codes, output = on_ranks(tmp_path, "-c", program)
     assert 0 not in codes
     assert "Ranks must read data/train alike" in output
     assert all(version in output.partition("alike, but rank ")[2] for version in versions)
@@ -89,7 +105,7 @@ def test_ranks_that_opened_different_versions_say_so(tmp_path):
 
 @pytest.mark.parametrize("framework", ["accelerate", "lightning", "transformers"])
 def test_frameworks_neither_shard_again_nor_lose_the_shuffle_or_their_place(rows, tmp_path, framework):
-    codes, output = on_two_ranks(tmp_path, REPOSITORY / "tests/support/trainers.py", framework, rows.store)
+    codes, output = on_ranks(tmp_path, REPOSITORY / "tests/support/trainers.py", framework, rows.store)
     assert codes == [0, 0], output
     for rank in range(2):
         loader = load_bundle(rows.store, batch_size=16, rank=rank, world_size=2).train_loader
