@@ -12,11 +12,11 @@ import sys
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1", LITDATA_DISABLE_VERSION_CHECK="1")
 os.environ.update(HF_DATASETS_DISABLE_PROGRESS_BARS="1", TF_CPP_MIN_LOG_LEVEL="3", DAGSTER_DISABLE_TELEMETRY="1")
 
-from benchmarks import beatmaps, captions, interfaces, scale, script_cache, streaming, tables, text, training
+from benchmarks import beatmaps, captions, device, interfaces, scale, script_cache, streaming, tables, text, training
 from benchmarks.chart import chart
 from benchmarks.measure import HOME, ROWS, in_markdown
 
-MODULES = (beatmaps, tables, captions, text, script_cache, training, scale, streaming, interfaces)
+MODULES = (beatmaps, tables, captions, text, script_cache, training, device, scale, streaming, interfaces)
 HEADERS = {"ratios": ("work", "Shardwright", "against", "ratio", "goal"), "interfaces": interfaces.COLUMNS}
 
 

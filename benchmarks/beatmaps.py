@@ -68,9 +68,14 @@ def _check_same_samples(store: Path, cache: Path) -> None:
     assert [manifest.vocab("delta_tick")[i] for i in y["delta_tick"]] == [each["delta_tick"] for _, each in theirs]
 
 
-def epoch() -> None:
+def built_songs() -> Path:
     config, store = _project("songs", _songs())
     build(config)
+    return store
+
+
+def epoch() -> None:
+    store = built_songs()
     ours = {size: load_bundle(store, batch_size=size).train_loader for size in (16, 256)}
     mapped = as_tensordict(store, HOME / "tensordict")
     os.sync()

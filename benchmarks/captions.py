@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from PIL import Image
 from tensordict import TensorDict
 
 from benchmarks.measure import HOME, build, made_once, project, race
-from pipeline import load_bundle
+from pipeline import load_bundle, open_manifest
 
 IMAGES, CAPTIONS, BATCH = 2000, 5, 64
 
@@ -58,22 +58,26 @@ def singly_captioned() -> Path:
     return store
 
 
+def as_pixels(store: Path) -> tuple[TensorDict, torch.Tensor]:
+    """Each train image once, as memory-mapped bytes, and all their captions."""
+    pixels, tokens = [], []
+    for x, y in open_manifest(store).split("train").batch(BATCH * CAPTIONS).loader(pin_memory=False):
+        pixels.append(((x["image"][::CAPTIONS].permute(0, 2, 3, 1) + 1) * 127.5).round().to(torch.uint8))
+        tokens.append(y["token_ids"])
+    images = TensorDict({"image": torch.cat(pixels)}, [sum(map(len, pixels))])
+    return images.memmap(str(HOME / "pixels"), existsok=True), torch.cat(tokens)
+
+
 def epoch() -> None:
     folder, store = images()
     bundle, work = load_bundle(store, batch_size=BATCH), "COCO, 299 x 299, batch 64"
-    in_order, pixels, tokens = bundle.manifest.split("train").batch(BATCH * CAPTIONS).loader(), [], []
-    for x, y in in_order:
-        pixels.append(((x["image"][::CAPTIONS].permute(0, 2, 3, 1) + 1) * 127.5).round().to(torch.uint8))
-        tokens.append(y["token_ids"])
-    mapped = TensorDict({"image": torch.cat(pixels)}, [sum(map(len, pixels))]).memmap(
-        str(HOME / "pixels"), existsok=True
-    )
-    _check_same_values(bundle, torch.cat(tokens), next(_scaled(mapped, torch.cat(tokens))), 1e-6)
-    race(work, bundle.train_loader, "TensorDict, scaled per batch", partial(_scaled, mapped, torch.cat(tokens)), 1)
+    mapped, tokens = as_pixels(store)
+    _check_same_values(bundle, tokens, next(scaled(mapped, tokens)), 1e-6)
+    race(work, bundle.train_loader, "TensorDict, scaled per batch", partial(scaled, mapped, tokens), 1)
     ledger = bundle.manifest.records().to_pylist()
     paths = [str(folder / row["sample_id"]) for row in ledger if row["split"] == "train" for _ in range(CAPTIONS)]
-    batches = _tf_data(paths, torch.cat(tokens))
-    _check_same_values(bundle, torch.cat(tokens), next(iter(batches())), 0.1)  # It resizes without smoothing.
+    batches = _tf_data(paths, tokens)
+    _check_same_values(bundle, tokens, next(iter(batches())), 0.1)  # It resizes without smoothing.
     race(work, bundle.train_loader, "tf.data, decoding JPEGs", batches, 5)
 
 
@@ -83,10 +87,10 @@ def _check_same_values(bundle: Any, tokens: torch.Tensor, batch: Any, tolerance:
     assert np.abs(ours - (image if image.shape == ours.shape else image.transpose(2, 0, 1))).mean() < tolerance
 
 
-def _scaled(mapped: TensorDict, tokens: torch.Tensor) -> Iterator[Any]:
+def scaled(mapped: TensorDict, tokens: torch.Tensor, move: Callable[[Any], Any] = lambda each: each) -> Iterator[Any]:
     for rows in torch.randperm(len(tokens)).split(BATCH):
-        image = mapped[rows // CAPTIONS]["image"].float().div_(127.5).sub_(1)
-        yield {"image": image.permute(0, 3, 1, 2)}, {"token_ids": tokens[rows]}
+        image = move(mapped[rows // CAPTIONS]["image"]).float().div_(127.5).sub_(1)
+        yield {"image": image.permute(0, 3, 1, 2)}, {"token_ids": move(tokens[rows])}
 
 
 def _tf_data(paths: list[str], tokens: torch.Tensor) -> Any:

@@ -79,11 +79,11 @@ def consume(batch: Any) -> int:
     return len(values)
 
 
-def rate(batches: Iterable[Any], seconds: float = 5) -> float:
+def rate(batches: Iterable[Any], seconds: float = 5, step: Callable[[Any], int] = consume) -> float:
     """Samples a second, over an epoch or, where that takes longer, this many seconds of one."""
     samples, start = 0, time.perf_counter()
     for batch in batches:
-        samples += consume(batch)
+        samples += step(batch)
         if time.perf_counter() - start > seconds:
             break
     return samples / (time.perf_counter() - start)

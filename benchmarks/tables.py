@@ -41,9 +41,14 @@ def table(rows: int, numeric: int, text: int = 0) -> tuple[Path, Path]:
     return project(name, recipe="table", source=made_once(HOME / f"{name}.csv", write), options={"label": "label"})
 
 
-def epoch() -> None:
-    config, store = table(500_000, 64)
+def built_table(rows: int, columns: int) -> Path:
+    config, store = table(rows, columns)
     build(config)
+    return store
+
+
+def epoch() -> None:
+    store = built_table(500_000, 64)
     ours, work = load_bundle(store, batch_size=BATCH).train_loader, "500k x 64 table, batch 256"
     mapped, arrays = race_table(work, store, BATCH)
     race(work, ours, "per-sample `Dataset`", partial(DataLoader, PerSample(store), BATCH, True), None)

@@ -12,17 +12,11 @@ import psutil
 import torch
 
 from benchmarks.captions import images, singly_captioned
-from benchmarks.measure import MANY_ROUNDS, build, private_memory, race, report, side_by_side
-from benchmarks.tables import table
+from benchmarks.measure import MANY_ROUNDS, private_memory, race, report, side_by_side
+from benchmarks.tables import built_table
 from pipeline import load_bundle, open_manifest
 from pipeline.loading.plan import Stretch
 from pipeline.loading.prefetch import read_ahead
-
-
-def _built(rows: int, columns: int) -> Path:
-    config, store = table(rows, columns)
-    build(config)
-    return store
 
 
 def _first_batch(store: Path, resume: Any) -> float:
@@ -38,7 +32,7 @@ def _first_batch(store: Path, resume: Any) -> float:
 
 
 def start_and_resume() -> None:
-    stores = {"few": _built(100_000, 4), "many": _built(10_000_000, 4)}
+    stores = {"few": built_table(100_000, 4), "many": built_table(10_000_000, 4)}
     bundles = {name: load_bundle(store) for name, store in stores.items()}
     states = {
         n: {**b.train_loader.state_dict(), "position": b.train_sample_count * 9 // 10} for n, b in bundles.items()
@@ -51,7 +45,7 @@ def start_and_resume() -> None:
 
 
 def memory() -> None:
-    loader, sizes = load_bundle(_built(10_000_000, 4), batch_size=256).train_loader, []
+    loader, sizes = load_bundle(built_table(10_000_000, 4), batch_size=256).train_loader, []
     for _ in range(10):
         for _ in loader:
             pass
@@ -76,7 +70,7 @@ def _slow(x: Any, y: Any) -> Any:
 
 
 def workers() -> None:
-    train = open_manifest(_built(500_000, 64)).split("train").shuffle(0).batch(256)
+    train = open_manifest(built_table(500_000, 64)).split("train").shuffle(0).batch(256)
     for work, chain, goal in (
         ("no map", train, 0.5),
         ("a quick map", train.map(_unchanged), 0.5),
@@ -86,15 +80,15 @@ def workers() -> None:
 
 
 def bookkeeping() -> None:
-    loader = load_bundle(_built(500_000, 64), batch_size=256).train_loader
+    loader = load_bundle(built_table(500_000, 64), batch_size=256).train_loader
     dataset, whole = loader.dataset, Stretch(0, len(loader.dataset) // 256 * 256, 256)
 
     def bare() -> Iterator[Any]:
         def numbers(start: int, stop: int) -> Any:
             return dataset.chain.numbers(0, torch.arange(start, stop).numpy())
 
-        for load in read_ahead(dataset.chain.samples, numbers, whole, None):
-            yield from dataset.pairs(load, 256)
+        for batches in read_ahead(dataset.chain.samples, numbers, whole, None, dataset.pairs):
+            yield from batches
 
     race("the loader, with state and ranks", loader, "its bare reader", bare, 0.95, turns=MANY_ROUNDS)
 
