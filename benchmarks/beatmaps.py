@@ -17,6 +17,7 @@ from benchmarks.measure import (
     HOME,
     MANY_ROUNDS,
     build,
+    built,
     command,
     consume,
     disk,
@@ -69,9 +70,7 @@ def _check_same_samples(store: Path, cache: Path) -> None:
 
 
 def built_songs() -> Path:
-    config, store = _project("songs", _songs())
-    build(config)
-    return store
+    return built(*_project("songs", _songs()))
 
 
 def epoch() -> None:

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from tensordict import TensorDict
 
-from benchmarks.measure import HOME, build, made_once, project, race
+from benchmarks.measure import HOME, built, made_once, project, race
 from pipeline import load_bundle, open_manifest
 
 IMAGES, CAPTIONS, BATCH = 2000, 5, 64
@@ -39,9 +39,7 @@ def pictures() -> tuple[Path, Path]:
 
 
 def images() -> tuple[Path, Path]:
-    config, store = pictures()
-    build(config)
-    return HOME / "coco", store
+    return HOME / "coco", built(*pictures())
 
 
 def singly_captioned() -> Path:
@@ -53,9 +51,7 @@ def singly_captioned() -> Path:
             os.link(path, folder / path.name)
             (folder / path.name).with_suffix(".txt").write_text(f"photo {path.stem}")
 
-    config, store = project("coco-single", recipe="captions", source=made_once(HOME / "coco-single", write))
-    build(config)
-    return store
+    return built(*project("coco-single", recipe="captions", source=made_once(HOME / "coco-single", write)))
 
 
 def as_pixels(store: Path) -> tuple[TensorDict, torch.Tensor]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 
 from benchmarks import captions, text
 from benchmarks.beatmaps import built_songs
-from benchmarks.measure import HOME, build, keep_memory, rate, report_rates, side_by_side
+from benchmarks.measure import HOME, built, keep_memory, rate, report_rates, side_by_side
 from benchmarks.peers import as_tensordict, indexed_by_batch
 from benchmarks.tables import built_table
 from pipeline import load_bundle
@@ -75,10 +76,7 @@ def _fed(loader: Any) -> None:
         (matrix @ matrix @ matrix)[0, 0].item()
         return size
 
-    def resident() -> Iterator[Any]:
-        while True:
-            yield first
-
+    resident = partial(repeat, first)
     rates = side_by_side({"ours": partial(_rate, loader.__iter__, step), "peer": partial(_rate, resident, step)}, TURNS)
     report_rates("the same, into a training step", "one batch that stays on the GPU", rates, None)
 
@@ -98,9 +96,7 @@ def to_a_gpu() -> None:
         return
     _ready_values("500k x 64 table", built_table(500_000, 64), {256: 2, 4096: 2})
     _ready_values("beatmaps", built_songs(), {16: 2, 256: 2})
-    config, store = text.documents()
-    build(config)
-    _ready_values("packed text", store, {text.BATCH: None})
+    _ready_values("packed text", built(*text.documents()), {text.BATCH: None})
     store = captions.images()[1]
     _race("COCO, batch 64", store, captions.BATCH, partial(captions.scaled, *captions.as_pixels(store)), 1)
 

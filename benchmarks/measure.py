@@ -65,6 +65,12 @@ def build(config: Path) -> Run:
     return command("pipeline", "build", PIPELINE_CONFIG=config)
 
 
+def built(config: Path, store: Path) -> Path:
+    """A project's store, brought up to date."""
+    build(config)
+    return store
+
+
 def cold_build(config: Path) -> Run:
     shutil.rmtree(HOME / "store" / config.stem, ignore_errors=True)
     os.sync()

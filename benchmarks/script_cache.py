@@ -11,7 +11,17 @@ import numpy as np
 import psutil
 import torch
 
-from benchmarks.measure import HOME, build, command, consume, made_once, private_memory, project, report, side_by_side
+from benchmarks.measure import (
+    HOME,
+    built,
+    command,
+    consume,
+    made_once,
+    private_memory,
+    project,
+    report,
+    side_by_side,
+)
 from pipeline import load_bundle
 
 SHARDS, RECORDS, PAIRS = 10, 12, 500  # 1.3 GB
@@ -86,8 +96,7 @@ def cache() -> tuple[Path, Path]:
 
 
 def imported() -> None:
-    (config, store), root = cache(), HOME / "script"
-    build(config)
+    store, root = built(*cache()), HOME / "script"
 
     def run(which: str, place: Path) -> Any:
         command("benchmarks.script_cache", which, place, HOME / "result.json")

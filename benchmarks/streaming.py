@@ -18,8 +18,8 @@ import torch
 from PIL import Image
 
 from benchmarks.captions import images
-from benchmarks.measure import HOME, build, consume, made_once, report, report_rates
-from benchmarks.tables import table
+from benchmarks.measure import HOME, consume, made_once, report, report_rates
+from benchmarks.tables import built_table
 from pipeline import load_bundle, open_manifest
 from tests.support.services import s3_server
 
@@ -92,8 +92,7 @@ def _ours(url: str, batch: int, buffer: int) -> Iterator[Any]:
 
 
 def cold_epoch() -> None:
-    (config, rows), pictures = table(5_000_000, 64), images()[1]
-    build(config)
+    rows, pictures = built_table(5_000_000, 64), images()[1]
     works = {
         "5M x 64 table": (rows, _rows, None, 256, 500_000, 1000),
         "COCO": (pictures, _pictures, _decoded, 64, 2000, 1000),

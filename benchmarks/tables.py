@@ -16,7 +16,7 @@ from tensordict import TensorDict
 from torch.utils.data import DataLoader
 
 from benchmarks import measure
-from benchmarks.measure import HOME, build, command, made_once, project, race, report, side_by_side
+from benchmarks.measure import HOME, built, command, made_once, project, race, report, side_by_side
 from benchmarks.peers import PerSample, race_table
 from pipeline import load_bundle
 from pipeline.machine import cores
@@ -42,9 +42,7 @@ def table(rows: int, numeric: int, text: int = 0) -> tuple[Path, Path]:
 
 
 def built_table(rows: int, columns: int) -> Path:
-    config, store = table(rows, columns)
-    build(config)
-    return store
+    return built(*table(rows, columns))
 
 
 def epoch() -> None:

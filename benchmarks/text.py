@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from benchmarks.measure import HOME, build, made_once, project, race
+from benchmarks.measure import HOME, built, made_once, project, race
 from pipeline import load_bundle
 
 LENGTH, BATCH = 1024, 16
@@ -30,9 +30,7 @@ def documents() -> tuple[Path, Path]:
 def epoch() -> None:
     import datasets
 
-    config, store = documents()
-    build(config)
-    bundle = load_bundle(store, batch_size=BATCH)
+    bundle = load_bundle(built(*documents()), batch_size=BATCH)
     ((x, y),) = bundle.manifest.split("train").batch(bundle.train_sample_count).loader()
     columns = {n: pa.FixedSizeListArray.from_arrays(v.numpy().ravel(), LENGTH) for n, v in {**x, **y}.items()}
     shutil.rmtree(HOME / "peer", ignore_errors=True)
