@@ -54,8 +54,8 @@ def read_ahead(
 
     def load(block: Any, start: int) -> list[T]:
         step = load_size if block.are_alike(start, start + load_size) else batch_size  # Each to its own longest.
-        starts = range(start, min(start + load_size, block.size), step)
-        return [then(block.read(at, at + step), batch_size) for at in starts]
+        stop = min(start + load_size, block.size)
+        return [then(block.read(at, at + step), batch_size) for at in range(start, stop, step)]
 
     def whole(start: int) -> list[T]:
         return load(block(start), 0)

@@ -7,10 +7,10 @@ from pipeline import load_bundle, open_manifest
 from pipeline.loading import device as device_module
 from pipeline.loading import loader as loader_module
 from pipeline.loading import prefetch
+from tests.support.gpu import needs_gpu
 from tests.support.rows import flat
 from tests.support.workspace import Workspace, assert_same, joined
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 RECIPES = {"beatmaps": {}, "captions": {"size": 24}, "table": {"label": "churned"}, "text": {"tokenizer": "bytes"}}
 PAUSE = 5_000_000  # Cycles of a GPU: about 3 ms.
 

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from pipeline import load_bundle
+from tests.support.gpu import needs_gpu
 from tests.support.rows import numbered_rows, numbers
 from tests.support.workspace import REPOSITORY, Workspace
 
@@ -77,7 +78,7 @@ def test_a_run_that_is_killed_mid_epoch_ends_with_the_weights_of_an_unbroken_one
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@needs_gpu
 def test_a_run_on_a_gpu_that_is_killed_ends_with_the_weights_of_an_unbroken_one(tmp_path):
     space = Workspace(tmp_path, recipe="table", source="builtin:demo", options={"label": "churned"})
     space.build()
