@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.decoding import caseless
 from pipeline.errors import ConfigError, listing
 from pipeline.recipes.beatmaps.preview import preview
 from pipeline.recipes.options import Location, Options
@@ -38,7 +39,7 @@ class ScriptOptions(Options):
 
 class ScriptCache(Recipe[ScriptOptions]):
     Options = ScriptOptions
-    revision = 1
+    revision = 2
     keys = ("audio",)
     metadata = _METADATA
     unkeyed = ("root", "index", "vocab")
@@ -58,7 +59,7 @@ class ScriptCache(Recipe[ScriptOptions]):
         for row in unit.data:
             metadata = {name: row[name] or None for name in PATHS}
             record = Record(
-                row["id"], 0, keys={"audio": row["audio_path"].removeprefix("./").casefold()}, metadata=metadata
+                row["id"], 0, keys={"audio": caseless(row["audio_path"].removeprefix("./"))}, metadata=metadata
             )
             cached = found.get(row["id"], {})
             pairs = payload.get("samples") if isinstance(payload := cached.get("payload"), Mapping) else None

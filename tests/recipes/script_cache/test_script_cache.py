@@ -136,6 +136,12 @@ def test_an_id_or_a_song_in_both_splits_blocks_until_it_is_accepted(cache, file,
     cache.configure(checks={"failure_count": "warn", "no_leakage": "warn"}).build()
 
 
+def test_a_song_is_the_same_where_its_accent_is_saved_apart(cache):
+    for old, new in (("Songs\\t1", "Caf\u00e9"), ("Songs\\v2", "Cafe\u0301")):
+        edit(cache.source / "data/cache/train_cache/cache_index.csv", old, new)
+    assert "train: t1 | val: v2" in cache.blocked("no_leakage")
+
+
 @pytest.mark.parametrize("name", ["d.pt", "d.npz"])
 def test_a_pickle_that_would_run_code_runs_none(cache, name):
     class MakesAFolder:
