@@ -62,8 +62,11 @@ def _compute(build: Build, write: Write) -> Output:
     if bad:
         mend_versions(build, chunks, bad)
     shards = distinct_files(chunks["shard"])[0]
-    encoded = len({*new["key"].to_pylist(), *build.facts("catalog")["_encoded"]})
+    found = build.facts("catalog")
+    is_counted = build.facts("shards").get("_start") == found["_start"]  # This step has run since that catalog.
+    encoded = len({*new["key"].to_pylist(), *([] if is_counted else found["_encoded"])})
     facts = {
+        "_start": found["_start"],
         "encoded": encoded,
         "reused": len(units) - encoded,
         "shards": len(shards),

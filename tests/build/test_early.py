@@ -111,3 +111,8 @@ def test_what_a_killed_build_encoded_is_not_encoded_again(table):
     write(table).attempt("catalog")
     (table.store / "work/probes.parquet").unlink()  # It is written last.
     assert read_once(table) == (0, 0)
+
+
+def test_shards_alone_counts_what_the_catalog_encoded_only_once(table):
+    write(table).attempt("catalog")
+    assert [table.attempt("shards").encoded for _ in range(2)] == [1, 0]
