@@ -13,6 +13,7 @@ from pipeline.store.tables import as_arrow, distinct, numbers, or_else
 Hashes = NDArray[np.uint64]
 
 _AT_ONCE = 1 << 16
+_IN_CACHE = 1 << 17
 
 
 def hash_text(text: str) -> np.uint64:
@@ -22,10 +23,12 @@ def hash_text(text: str) -> np.uint64:
 def mix(values: Hashes, key: str) -> Hashes:
     """SplitMix64's mixer, keyed."""
     mixed = values ^ hash_text(key)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed ^= mixed >> np.uint64(shift)
-        mixed *= np.uint64(factor)
-    mixed ^= mixed >> np.uint64(31)
+    for start in range(0, len(mixed), _IN_CACHE):
+        part = mixed[start : start + _IN_CACHE]
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            part ^= part >> np.uint64(shift)
+            part *= np.uint64(factor)
+        part ^= part >> np.uint64(31)
     return mixed
 
 
