@@ -10,10 +10,23 @@ from typing import Any
 import numpy as np
 
 from benchmarks import captions, script_cache, text
-from benchmarks.measure import HOME, cold_build, command, in_brief, made_once, project, rate, record
-from benchmarks.peers import race_table
+from benchmarks.beatmaps import built_songs
+from benchmarks.measure import (
+    HOME,
+    MANY_ROUNDS,
+    cold_build,
+    command,
+    in_brief,
+    made_once,
+    project,
+    rate,
+    record,
+    report_rates,
+    side_by_side,
+)
+from benchmarks.peers import as_tensordict, race_table
 from benchmarks.songs import library
-from benchmarks.tables import table
+from benchmarks.tables import built_table, table
 from pipeline import load_bundle, open_manifest
 from tests.support.scripts import write_cache
 
@@ -60,9 +73,10 @@ def _projects() -> Iterator[tuple[str, tuple[Path, Path]]]:
     yield "script cache, 1.3 GB", script_cache.cache()
 
 
-def _by_index(dataset: Any) -> float:
-    start, indices = time.perf_counter(), np.random.default_rng(0).integers(len(dataset), size=2000).tolist()
-    for index in indices:
+def _by_index(dataset: Any, in_order: bool = False) -> float:
+    indices = range(len(dataset))[:5000] if in_order else np.random.default_rng(0).integers(len(dataset), size=2000)
+    start = time.perf_counter()
+    for index in map(int, indices):
         dataset[index]
     return len(indices) / (time.perf_counter() - start)
 
@@ -105,4 +119,12 @@ def odd_shapes() -> None:
         race_table(work, store, size)
 
 
-BENCHMARKS = (odd_shapes, matrix)
+def indexing() -> None:
+    for name, store in (("500k x 64 table", built_table(500_000, 64)), ("beatmaps", built_songs())):
+        both = {"ours": load_bundle(store).train_loader.dataset, "peer": as_tensordict(store, HOME / "tensordict")}
+        for way, in_order in (("in order", True), ("at random", False)):
+            rates = side_by_side({who: partial(_by_index, each, in_order) for who, each in both.items()}, MANY_ROUNDS)
+            report_rates(f"{name}, `dataset[i]` {way}", "TensorDict memmap", rates, 2)
+
+
+BENCHMARKS = (odd_shapes, indexing, matrix)

@@ -1,7 +1,7 @@
 """A split as PyTorch's `Dataset`, and arrays as its tensors."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -13,11 +13,19 @@ from torch.utils.data import Dataset
 from pipeline.loading.chain import Chain
 from pipeline.loading.maps import Maps
 from pipeline.loading.sampler import Ticket
+from pipeline.loading.sequences import Batch
 
 Tensors = dict[str, torch.Tensor]
 Pair = tuple[Tensors, Tensors]
 Own = Callable[[Any], torch.Tensor]
 """Makes a tensor with a storage of its own, so that saving or changing one batch leaves the rest."""
+Row = tuple[Batch, int]
+
+_AHEAD_SAMPLES, _AHEAD_BYTES = 256, 1 << 20
+
+
+def _copied(values: Any) -> torch.Tensor:
+    return torch.from_numpy(values.copy("K"))
 
 
 class SplitDataset(Dataset[Any]):
@@ -27,30 +35,42 @@ class SplitDataset(Dataset[Any]):
         self.chain, self.maps = chain, Maps(chain)
         fields = chain.samples.fields
         self._sides = [[name for name in fields if fields[name].target == target] for target in (False, True)]
+        size = sum(field.sample_bytes for field in fields.values())
+        self._most_ahead = max(min(_AHEAD_SAMPLES, _AHEAD_BYTES // max(size, 1)), 1)
+        self._ahead = -1, list[Row]()  # One value, so that threads may share it.
 
     def __len__(self) -> int:
         return len(self.chain.samples)
 
     def __getitem__(self, index: int) -> Any:
-        return self._some([index])[0]
+        """Reading one sample costs as much as reading a hundred, so a walk in order reads further and further ahead."""
+        number, (start, rows) = self._number(index), self._ahead
+        if not 0 <= number - start < len(rows):
+            count = min(2 * len(rows), self._most_ahead) if number == start + len(rows) else 1
+            self._ahead = start, rows = number, self._rows(range(number, min(number + count, len(self))))
+        return self._sample(number, *rows[number - start], own=_copied)
 
-    def _some(self, indices: Any) -> list[Any]:
-        samples, size, numbers = self.chain.samples, len(self), list(map(operator.index, indices))
-        for number in (number for number in numbers if not -size <= number < size):
-            raise IndexError(f"Sample {number} is out of range: {samples.name} has {size:,} samples.")
-        block, found = samples.block(np.array(numbers, np.int64) % max(size, 1)), []
-        whole = None if samples.packing else block.read()  # A sequence by itself has no padding.
-        for at, number in enumerate(numbers):
-            batch, row = (whole, at) if whole else (block.read(at, at + 1), 0)
-            pair = tuple({name: torch.from_numpy(batch[name][row, ...]) for name in names} for names in self._sides)
-            found.append(self.maps.sample(pair, 0, number % size))
-        return found
+    def _number(self, index: int) -> int:
+        if not -(size := len(self)) <= (number := operator.index(index)) < size:
+            raise IndexError(f"Sample {number} is out of range: {self.chain.samples.name} has {size:,} samples.")
+        return number % size
+
+    def _rows(self, numbers: Sequence[int]) -> list[Row]:
+        block = self.chain.samples.block(np.array(numbers, np.int64))
+        if len(numbers) > 1 and block.are_alike(0, len(numbers)):
+            return list(zip(repeat(block.read()), range(len(numbers))))
+        return [(block.read(at, at + 1), 0) for at in range(len(numbers))]  # A sequence by itself has no padding.
+
+    def _sample(self, number: int, batch: Batch, row: int, own: Own = torch.from_numpy) -> Any:
+        x, y = [{name: own(batch[name][row, ...]) for name in names} for names in self._sides]
+        return self.maps.sample((x, y), 0, number)
 
     def __getitems__(self, indices: Any) -> Any:
         """A finished batch for a ticket. Any other `DataLoader` asks with a list, and gets samples."""
-        if not isinstance(indices, Ticket):
-            return self._some(indices)
-        return self.read(indices)()
+        if isinstance(indices, Ticket):
+            return self.read(indices)()
+        numbers = list(map(self._number, indices))
+        return [self._sample(number, *row) for number, row in zip(numbers, self._rows(numbers), strict=True)]
 
     def read(self, ticket: Ticket) -> Callable[[], Any]:
         """Reads a batch now, and returns what applies the maps to it."""
