@@ -6,10 +6,8 @@ slower but forgiving, takes the other blocks.
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TextIO
 
@@ -20,12 +18,11 @@ import pyarrow.csv
 
 from pipeline.recipes import limits
 from pipeline.recipes.protocol import Failed
+from pipeline.recipes.tabular.dialect import Shape, find_shape, is_strict
 from pipeline.recipes.tabular.rows import (
     HEADER_WITHIN,
     Rows,
     Wanted,
-    check_columns,
-    column_names,
     filled,
     lines_of,
     next_line,
@@ -34,28 +31,16 @@ from pipeline.store.tables import numbers
 
 _BLOCK = 8 << 20
 _USUAL_WIDTH, _MOST_BLOCKS = 200, 6
-_SAMPLE = 1 << 15
-_SEPARATORS = ",;\t|"
-_NO_SEPARATOR = "\x1f"
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARACTERS))
-
-
-@dataclass(frozen=True)
-class _Shape:
-    dialect: dict[str, Any]
-    names: list[str]
-    width: int
-    """The cells that most rows have. It is more than the names where lines end with a separator."""
 
 
 def read_delimited(text: TextIO, wanted: Wanted) -> Iterator[Rows]:
     lines = list(islice(lines_of(text), 2 * HEADER_WITHIN))
     if not "".join(lines).strip():
         raise Failed("empty file: it has no header")
-    check_columns(max(map(lines[0].partition('"')[0].count, _SEPARATORS)))  # Before it is split in every way.
     try:
-        shape, line = _find_shape(lines, wanted)
+        shape, line = find_shape(lines, wanted)
         # Each column of a block costs some calls, so a wide table's blocks are larger.
         size = _BLOCK * min(max(shape.width // _USUAL_WIDTH, 1), 1 if wanted.only_start else _MOST_BLOCKS)
         block = "".join(lines[line:]) + text.read(size) + next_line(text)
@@ -69,57 +54,6 @@ def read_delimited(text: TextIO, wanted: Wanted) -> Iterator[Rows]:
         raise Failed(f"not a table: {error}") from error
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    return [
-        cell.strip().strip("'") for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    ]
-
-
-def _find_shape(lines: list[str], wanted: Wanted) -> tuple[_Shape, int]:
-    """Also the number of lines up to the header's end."""
-    tables = {each: [_cells(line, each) for line in lines[:HEADER_WITHIN]] for each in _SEPARATORS}
-    found = {each: at for each, rows in tables.items() if (at := wanted.header(rows)) is not None}
-    if not found:
-        raise wanted.lacking(max((row for rows in tables.values() for row in rows[:10]), key=filled))
-    separator = max(found, key=lambda each: (filled(cells := tables[each][found[each]]), len(cells)))
-    start = found[separator]
-    while start and lines[start - 1].count('"') % 2 and lines[start].count('"') % 2 and start - found[separator] > -5:
-        start -= 1  # A name above it has a line break.
-    # In a plain list, commas belong to the items.
-    separator = separator if len(tables[separator][found[separator]]) > 1 else _NO_SEPARATOR
-    dialect = _dialect("".join(lines[start:])[:_SAMPLE].rpartition("\n")[0], separator)
-    reader = csv.reader(lines[start:], **dialect)
-    names, end = column_names(next(reader)), start + reader.line_num
-    rows = [row for row in reader if filled(row)]
-    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(names)
-    while not names[-1] and 2 * sum(bool(filled(row[len(names) - 1 : len(names)])) for row in rows) <= len(rows):
-        names.pop()
-    return _Shape(dialect, names, max(width, len(names))), end
-
-
-def _dialect(sample: str, separator: str) -> dict[str, Any]:
-    """The usual one, unless the sample doesn't fit it."""
-    usual = {"delimiter": separator, "quotechar": '"', "escapechar": None, "skipinitialspace": True}
-    fits = _is_strict(sample.split("\n"), usual, "unexpected end")
-    if (not fits and '\\"' in sample) or ("'" in sample and '"' not in sample):
-        import clevercsv  # Slow to import.
-
-        if guess := clevercsv.Detector().detect(sample, delimiters=[separator]):
-            escape = "\\" if guess.escapechar == "\\" and not fits else None
-            return usual | {"quotechar": "'" if guess.quotechar == "'" and fits else '"', "escapechar": escape}
-    return usual if fits or separator != "\t" else usual | {"quotechar": "\x1e"}  # Many TSV files quote nothing.
-
-
-def _is_strict(lines: list[str], dialect: dict[str, Any], forgiven: str | None = None) -> bool:
-    """Whether each quote is closed at the end of a cell, spaces aside."""
-    padding = re.compile(f"{dialect['quotechar']} +(?={re.escape(dialect['delimiter'])}|$)")
-    try:
-        list(csv.reader([padding.sub(dialect["quotechar"], line) for line in lines], strict=True, **dialect))
-    except csv.Error as error:
-        return forgiven is not None and forgiven in str(error)
-    return True
-
-
 def _is_spaced(block: str, dialect: dict[str, Any]) -> bool:
     """Whether spaces come before some opening quote. Arrow would take that quote for text."""
     quote, separator = dialect["quotechar"], re.escape(dialect["delimiter"])
@@ -130,7 +64,7 @@ def _is_spaced(block: str, dialect: dict[str, Any]) -> bool:
     )
 
 
-def _parse_quickly(block: str, shape: _Shape) -> tuple[Rows, int] | None:
+def _parse_quickly(block: str, shape: Shape) -> tuple[Rows, int] | None:
     separator, quote = shape.dialect["delimiter"], shape.dialect["quotechar"]
     if _is_spaced(block, shape.dialect):
         return None
@@ -156,7 +90,7 @@ def _parse_quickly(block: str, shape: _Shape) -> tuple[Rows, int] | None:
     return None
 
 
-def _parse(block: str, rest: Iterable[str], shape: _Shape, line: int) -> tuple[Rows, int]:
+def _parse(block: str, rest: Iterable[str], shape: Shape, line: int) -> tuple[Rows, int]:
     """Reads on where the block ends within a row."""
     lines, size, held = re.findall(r".*\n|.+", block), len(shape.names), list[str]()
 
@@ -171,19 +105,20 @@ def _parse(block: str, rest: Iterable[str], shape: _Shape, line: int) -> tuple[R
         shape.dialect["delimiter"],
     )
     reader, rows, broken = csv.reader(feed(), **dialect), list[list[str]](), {}
+    doubts: dict[int, str] = {}
     while reader.line_num < len(lines):
         held.clear()
         found = [next(reader)]
-        # A stray quote would turn all rows up to the next one into a single cell.
-        if (
-            len(held) > 1
-            and (separator != "," or size > 3)
-            and {each.count(separator) + 1 for each in held} == {shape.width} - {1}
-        ):
-            found = [each.rstrip("\n").split(separator) for each in held]
-        elif len(held) > 1 and not _is_strict(held, dialect):
-            first = line + reader.line_num - len(held) + 1
-            raise Failed(f"stray quote: one is opened on line {first} and not closed at the end of a cell")
+        if len(held) > 1:  # A stray quote would turn all rows up to the next one into a single cell.
+            first, is_closed = line + reader.line_num - len(held) + 1, is_strict(held, dialect)
+            apart = [each.rstrip("\n").split(separator) for each in held]
+            may_be_rows = (separator != "," or size > 3) and set(map(len, apart)) == {shape.width} - {1}
+            if may_be_rows and not (is_closed and len(found[0]) in (size, shape.width)):
+                found = apart
+            elif not is_closed:
+                raise Failed(f"stray quote: one is opened on line {first} and not closed at the end of a cell")
+            elif may_be_rows and len({tuple(map(_is_number, row)) for row in apart}) == 1:
+                doubts[len(rows)] = f"lines {first} to {first + len(held) - 1} may be one row or {len(held)}"
         for row in found:
             whole = len(row) >= shape.width or (len(row) >= size and row[size - 1].strip())
             if filled(row[size:]) or (not whole and filled(row)):
@@ -192,15 +127,22 @@ def _parse(block: str, rest: Iterable[str], shape: _Shape, line: int) -> tuple[R
                     f"wrong cell count: line {line + reader.line_num} has {cells}, and the header {size}"
                 )
             rows.append(row[:size] if whole and len(rows) not in broken else [""] * size)
+    others = (cell for at, row in enumerate(rows) if at not in doubts for cell in row)
+    if doubts and not any(separator in cell or "\n" in cell for cell in others):  # Nothing shows that cells are quoted.
+        raise Failed(f"stray quote: {doubts[min(doubts)]}. Remove it, or save the file as JSON Lines or Parquet")
     columns = [pa.array(column, pa.string()) for column in (zip(*rows, strict=True) if rows else [()] * size)]
     return _rows(columns, shape, broken), reader.line_num
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+\d.,]+", cell.strip()))
 
 
 def _blank(column: pa.Array) -> Any:
     return numbers(pc.binary_length(pc.ascii_trim_whitespace(column))) == 0
 
 
-def _rows(columns: list[pa.Array], shape: _Shape, broken: dict[int, str]) -> Rows:
+def _rows(columns: list[pa.Array], shape: Shape, broken: dict[int, str]) -> Rows:
     empty = np.setdiff1d(np.flatnonzero(_blank(columns[0])), list(broken)).astype(np.int64)
     for column in columns[1:]:
         empty = empty[_blank(column.take(empty))] if len(empty) else empty

@@ -157,7 +157,7 @@ def _sheet(path: str, wanted: Wanted) -> Iterator[Rows]:
             sheets = {n: book.get_sheet_by_name(n).to_python() for n in book.sheet_names if wanted.sheet in (None, n)}
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise Failed(f"damaged file: {error}") from error
-    found = {name: at for name, rows in sheets.items() if (at := wanted.header(rows)) is not None}
+    found = {name: at for name, rows in sheets.items() for at in wanted.headers(rows)[:1]}
     if not found:
         raise wanted.lacking(max((row for rows in sheets.values() for row in rows[:10]), key=filled, default=[]))
     if len(found) > 1:

@@ -37,10 +37,10 @@ class Wanted:
             return bool(filled(names))
         return not set(map(fold, self.columns)).isdisjoint(fold(str(name)) for name in names)
 
-    def header(self, rows: Sequence[Sequence[Any]]) -> int | None:
-        """A title may well have the wanted word too, but is shorter."""
+    def headers(self, rows: Sequence[Sequence[Any]]) -> list[int]:
+        """The rows that may be it, likeliest first. A title may well have the wanted word too, but is shorter."""
         found = [at for at, row in enumerate(rows[:HEADER_WITHIN]) if self.is_in(row)]
-        return max(found, key=lambda at: _extent(rows[at])) if found else None
+        return sorted(found, key=lambda at: -_extent(rows[at]))
 
     def lacking(self, names: Iterable[Any]) -> "NoColumn":
         names = [text for name in names if (text := str(name).strip()[:80])]
@@ -72,7 +72,12 @@ class Rows:
 
     def text(self, name: str) -> pa.Array:
         column = self.get(name)
-        return pa.nulls(self.size, pa.string()) if column is None else column.cast(pa.string())
+        if column is None:
+            return pa.nulls(self.size, pa.string())
+        text = column.cast(pa.string())
+        if pa.types.is_floating(column.type):  # Arrow gives the fewest digits, but writes 1.2345678901e+10 and nan.
+            return pa.array(map(_as_text, text.cast(pa.float64()).to_pylist()), pa.string())
+        return text
 
 
 def _extent(cells: Sequence[Any]) -> int:
@@ -124,8 +129,10 @@ def from_values(values: Sequence[Any]) -> pa.Array:
 
 
 def _as_text(value: Any) -> str | None:
+    if value is None or value != value:  # NaN is how pandas leaves a cell empty.
+        return None
     if isinstance(value, float):
         return f"{value:.0f}" if value.is_integer() and abs(value) < 2**53 else repr(value)
     if isinstance(value, list | dict | bool):
         return json.dumps(value, ensure_ascii=False, default=str)
-    return None if value is None else str(value)
+    return str(value)

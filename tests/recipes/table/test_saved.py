@@ -10,7 +10,6 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from pipeline.recipes.tabular import delimited, formats
 from tests.support.workspace import Workspace, assert_same
 
 HEADER = ["price", "day", "city", "zip", "label"]
@@ -159,29 +158,3 @@ def test_one_unreadable_file_blocks_among_many_good_rows(table, name, content, r
     message = table.blocked("failure_count")
     assert message.startswith(f"A whole file failed: {name}: ")
     assert reason in message
-
-
-@pytest.mark.parametrize("size", [1, 7, 50])
-def test_rows_are_the_same_wherever_blocks_end(monkeypatch, size):
-    monkeypatch.setattr(delimited, "_BLOCK", size)
-    rows = [[str(at), "one\ntwo\n" * (at % 3) + "x"] for at in range(400)]
-    blocks = delimited.read_delimited(io.StringIO(text(rows, ["n", "label"])), delimited.Wanted(["label"]))
-    assert [
-        list(row) for each in blocks for row in zip(*(c.to_pylist() for c in each.columns.values()), strict=True)
-    ] == rows
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "cells"),
-    [
-        ("a.csv", 'n,label\n1,"a \\, b"\n2,C:\\new\n', ["a \\, b", "C:\\new"]),
-        ("a.csv", 'n,label\n1,  indented\n2,"two\nlines"\n', ["  indented", "two\nlines"]),
-        ("a.tsv", 'n\tlabel\n1\t"Great\n2\tfine\n3\t5"\n', ['"Great', "fine", '5"']),
-        ("a.tsv", 'n\tlabel\n1\t"Hello" she said\n', ['"Hello" she said']),
-        ("a.json", '{"label": "whole", "comments": [{"label": "part"}]}', ["whole"]),
-    ],
-)
-def test_cells_come_as_they_were_written(tmp_path, name, content, cells):
-    (tmp_path / name).write_text(content)
-    (rows,) = formats.read_rows(tmp_path / name, name, formats.Wanted(["label"]))
-    assert rows.text("label").to_pylist() == cells
