@@ -17,7 +17,8 @@ ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token")
 
 _IMAGE_COLUMNS = ("file_name", "filename", "image", "image_name", "image_path", "image_id", "path", "file")
 _CAPTION_COLUMNS = ("caption", "captions", "text", "comment", "description")
-_TOKEN_LINE = re.compile(r"(.+?)#\d+[\t ]+(.*)|(.+?)#\d+\s*")
+_TOKEN_LINE = re.compile(r'(?!\{")(?:(.+?)#\d+[\t ]+(.*)|(.+?)#\d+\s*)')  # A line of JSON may have a #1 too.
+_LITERAL = re.compile(r"""(?s)((['"])(?:(?!\2)[^\\]|\\.)*+\2?)(\s+(?=['"]))?""")
 
 
 class Caption(NamedTuple):
@@ -93,9 +94,14 @@ def _rows(file: File) -> Iterator[Caption | Broken]:
                 yield Broken(rows.first + at, f"bad captions: {caption!r} should be a text or a list of texts")
 
 
+def _python_list(cell: str) -> Any:
+    """numpy writes no commas, and Python would join its texts into one."""
+    return ast.literal_eval(_LITERAL.sub(lambda found: found[1] + "," * bool(found[3]), cell))
+
+
 def _one_or_many(cell: str) -> list[Any]:
     """A list is JSON or, from pandas, Python."""
-    for parse in (json.loads, ast.literal_eval) if cell.startswith(('["', "['", "[{", "[]")) else ():
+    for parse in (json.loads, _python_list) if cell.startswith(('["', "['", "[{", "[]")) else ():
         with suppress(ValueError, SyntaxError, RecursionError, TypeError):
             return [None, *parse(cell)]
     return [cell]

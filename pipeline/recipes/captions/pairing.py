@@ -69,6 +69,11 @@ def _read(file: File, finder: "_Finder", problems: dict[str, Unit]) -> dict[File
     return found
 
 
+def _part(file: File) -> str:
+    """COCO keeps the images of `annotations/captions_val2017.json` in `val2017`."""
+    return posixpath.splitext(posixpath.basename(file.name))[0].rpartition("_")[2]
+
+
 class _Finder:
     def __init__(self, source: Source, folder: str | None) -> None:
         if folder and not source.tree.is_folder(folder):
@@ -94,6 +99,11 @@ class _Finder:
         alike = self._by_name.get(caseless(posixpath.basename(name)), [])
         if not self._folder and os.path.dirname(file.location) in self._folders:  # It describes the images around it.
             alike = [each for each in alike if is_below(each.location, os.path.dirname(file.location))]
+        own = [
+            home for home in self._usual_homes(file) if os.path.basename(home) == _part(file) and home in self._folders
+        ]
+        if own and "/" not in name:  # A namesake elsewhere is another listing's image.
+            alike = [each for each in alike if any(is_below(each.location, home) for home in own)]
         if "/" in name:  # A path from another machine still says which of the source's folders it means.
             ends = (caseless(f"/{name}"), *(caseless(f"/{each.name}") for each in alike))
             alike = [
@@ -106,9 +116,8 @@ class _Finder:
         return alike[0]
 
     def _usual_homes(self, file: File) -> list[str]:
-        """COCO keeps the images of `annotations/captions_val2017.json` in `val2017`."""
         if file not in self._homes:
-            here, part = os.path.dirname(file.location), Path(file.name).stem.rpartition("_")[2]
+            here, part = os.path.dirname(file.location), _part(file)
             tops = [self._folder] if self._folder else [here, os.path.dirname(here)]
             below = (part, f"images/{part}", *_USUAL_FOLDERS)
             homes = [os.path.join(top, each) for top in tops for each in below if each or top == tops[0]]

@@ -22,7 +22,7 @@ def read_image(path: str) -> Image.Image:
                 raise Image.DecompressionBombError
             ImageOps.exif_transpose(image, in_place=True)
             if image.mode in ("I", "F") or image.mode.startswith("I;16"):  # Pillow would clip these at 255.
-                image = Image.fromarray(_as_bytes(np.asarray(image)))
+                image = Image.fromarray(_as_bytes(np.asarray(image), image.info.get("transparency")))
             if image.has_transparency_data:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
             return image if image.mode == "RGB" else image.convert("RGB")
@@ -36,9 +36,15 @@ def read_image(path: str) -> Image.Image:
             raise Failed(f"damaged image: {error}") from error
 
 
-def _as_bytes(values: NDArray[np.generic]) -> NDArray[np.uint8]:
-    white = 1 if values.dtype.kind == "f" else 65535
-    return np.asarray(np.rint(np.nan_to_num(values.astype(np.float32) * (255 / white)).clip(0, 255)), np.uint8)
+def _as_bytes(values: NDArray[np.generic], transparent: int | None) -> NDArray[np.uint8]:
+    """Values of 32 bits don't say what white is. It is the first usual one that they reach, or overshoot a little."""
+    whites = [65535] if values.itemsize == 2 else [1, 255, 65535] if values.dtype.kind == "f" else [255, 65535]
+    shades = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+    most = shades.max(initial=0)
+    if (white := next((each for each in whites if most <= 2 * each), None)) is None:
+        raise Failed(f"unclear pixels: its values reach {most:g}. Save it with 8 or 16 bits")
+    shades[(values == transparent) | (values == np.inf)] = white
+    return np.asarray(np.rint((shades * (255 / white)).clip(0, 255)), np.uint8)
 
 
 def pixel_digest(image: Image.Image) -> str:

@@ -48,7 +48,7 @@ def _lines(file: File) -> list[str]:
 
 class Captions(Recipe[CaptionOptions]):
     Options = CaptionOptions
-    revision = 1
+    revision = 2
     keys = ("file", "pixels")
     metadata = _METADATA
     cuts = True

@@ -2,11 +2,14 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
 
 from pipeline import load_bundle
+from pipeline.recipes.captions.pixels import read_image
+from pipeline.recipes.protocol import Failed
 from tests.support.workspace import Workspace
 
 CAPTIONS = {"a.png": ["A dog, running!", "The dog's ball"], "b.png": ["A café"]}
@@ -82,6 +85,9 @@ def test_words_go_by_frequency_and_a_cut_caption_keeps_its_end(space):
     [
         ("grey.png", Image.new("L", (5, 5), 51), (51, 51, 51)),
         ("deep.png", Image.new("I;16", (5, 5), 51 * 257), (51, 51, 51)),
+        ("whole.tif", Image.new("I", (5, 5), 51), (51, 51, 51)),
+        ("float.tif", Image.new("F", (5, 5), 0.2), (51, 51, 51)),
+        ("float-bytes.tif", Image.new("F", (5, 5), 51), (51, 51, 51)),
         ("cmyk.tif", Image.new("CMYK", (5, 5), (255, 0, 0, 0)), (0, 255, 255)),
         ("palette.gif", Image.new("RGB", (5, 5), (255, 0, 51)).convert("P"), (255, 0, 51)),
         ("alpha.png", Image.new("RGBA", (5, 5), (0, 0, 0, 51)), (204, 204, 204)),
@@ -177,3 +183,38 @@ def test_a_caption_file_without_its_image_is_a_failure(space):
     for name in ("a", "b"):
         (space.source / f"{name}.txt").write_text("words")
     assert "b.txt: image missing" in space.blocked("failure_count")
+
+
+def test_a_missing_image_takes_no_namesake_from_another_listings_folder(space):
+    for seed, split in enumerate(("train", "val")):
+        (space.source / split).mkdir()
+        picture(seed).save(space.source / split / "1.png")
+        (space.source / f"captions_{split}.csv").write_text(f"image,text\n1.png,{split}\n2.png,{split}")
+    picture(2).save(space.source / "train/2.png")
+    assert "2.png: image missing: captions_val.csv" in space.blocked("failure_count")
+    assert space.ledger()["train/2.png"]["samples"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("metadata.jsonl", json.dumps({"file_name": "a.png", "text": ["player #23 scores", "it's in"]})),
+        (
+            "metadata.csv",
+            pd.DataFrame({"image": ["a.png"], "text": [np.array(["player #23 scores", "it's in"])]}).to_csv(),
+        ),
+    ],
+)
+def test_a_list_of_captions_is_not_misread(space, name, content):
+    picture().save(space.source / "a.png")
+    (space.source / name).write_text(content)
+    space.build()
+    assert sentences(space) == ["[start] player 23 scores [end]", "[start] its in [end]"]
+
+
+def test_a_deep_images_transparent_shade_is_white_and_values_past_any_white_fail(tmp_path):
+    Image.fromarray(np.array([[0, 257]], np.uint16)).save(tmp_path / "a.png", transparency=0)
+    assert np.asarray(read_image(tmp_path / "a.png"))[0, :, 0].tolist() == [255, 1]
+    Image.new("F", (2, 2), 1e6).save(tmp_path / "a.tif")
+    with pytest.raises(Failed, match="unclear pixels"):
+        read_image(tmp_path / "a.tif")
