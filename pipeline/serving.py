@@ -7,6 +7,8 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from datetime import timedelta
+from decimal import Decimal
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -122,8 +124,21 @@ def _patterns(source: Any, scratch: Path) -> list[str]:
             if len(paths) < len(items):
                 raise ConfigError(f"{paths.most_common(1)[0][0]} is given twice, and would give its samples once.")
             return list(paths)
-        (path := scratch / "rows.json").write_text(json.dumps(items, default=str))
+        (path := scratch / "rows.json").write_text(json.dumps(items, default=_as_json))
     return [str(path)]
+
+
+def _as_json(value: Any) -> Any:
+    """As a DataFrame's Parquet would hold it."""
+    import pandas as pd
+
+    if isinstance(value, np.ndarray):
+        return list(value) if value.ndim else value[()]
+    if pd.isna(value) is True:
+        return None
+    if isinstance(value, timedelta | np.timedelta64):
+        return pd.Timedelta(value).total_seconds()
+    return float(str(value)) if isinstance(value, np.floating | Decimal) else str(value)
 
 
 def _account(build: Build, skip_failed: bool) -> None:

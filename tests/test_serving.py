@@ -106,6 +106,33 @@ def test_input_that_would_shift_or_mislead_is_refused(demos):
     assert len(prepare(store, {**ROW, "joined": "01/02/2023"}, options={"date_order": "dmy"})) == 1
 
 
+@pytest.mark.parametrize(
+    ("saved", "unclear", "clear", "option"),
+    [
+        ("1.000,5\n9.000", "5.500", "5500", {"decimal": ","}),
+        ("01.13.2020\n12.31.2020", "02.03.2020", "2020-02-03", {"date_order": "mdy"}),
+    ],
+)
+def test_new_cells_are_not_read_in_the_usual_way_where_training_had_the_other(table, saved, unclear, clear, option):
+    (table.source / "a.csv").write_text("a;label\n" + "".join(f"{cell};x\n" for cell in saved.split()))
+    table.build()
+    with pytest.raises(PipelineError, match=f"Set the option {next(iter(option))}"):
+        prepare(table.store, {"a": unclear})
+    assert_same(
+        inputs(prepare(table.store, {"a": unclear}, options=option)), inputs(prepare(table.store, {"a": clear}))
+    )
+
+
+def test_dicts_of_pandas_values_give_what_their_frame_does(table):
+    frame = pd.DataFrame({"kind": ["a", None, "b"], "took": pd.to_timedelta([5, None, 70], "s"), "label": [0, 1, 0]})
+    frame.to_parquet(table.source / "a.parquet")
+    table.build()
+    for gap in (None, float("nan"), np.float32("nan"), pd.NA, pd.NaT):
+        rows = frame.to_dict("records")
+        rows[1]["kind"] = gap
+        assert_same(inputs(prepare(table.store, rows)), inputs(prepare(table.store, frame)))
+
+
 def test_a_prompt_ends_where_its_answer_would_start(tmp_path):
     space = Workspace(tmp_path, recipe="text", options={"tokenizer": "bytes"}, split={"val": 0})
     (space.source / "a.csv").write_text("prompt,completion\nHi,Yo")
@@ -167,3 +194,27 @@ def test_a_field_without_values_is_exported_as_empty_lists(tmp_path, window):
     expected = {"sample_id": "b", **{name: values.tolist() for name, values in {**x, **y}.items()}}
     assert expected["past_delta_id"] == []
     assert pq.read_table(tmp_path / "flat/val.parquet").to_pylist() == [expected] * 2
+
+
+OWN_ID = """
+from pipeline import Chunk, Field, Recipe, Record, Unit
+
+class Own(Recipe):
+    def units(self, source):
+        return [Unit(file.name, {"file": file}) for file in source.files]
+
+    def fields(self):
+        return {"sample_id": Field("number", "int64")}
+
+    def encode(self, unit):
+        yield Chunk([Record(samples=1)], {"number": [7]})
+"""
+
+
+def test_a_field_named_sample_id_is_exported_beside_the_records(tmp_path):
+    (tmp_path / "own_id.py").write_text(OWN_ID)
+    space = Workspace(tmp_path, recipe="own_id:Own", split={"val": 0})
+    (space.source / "a").write_text("a")
+    space.build()
+    space.pipeline("export", "data", "--to", tmp_path / "flat")
+    assert pq.read_table(tmp_path / "flat/train.parquet").to_pylist() == [{"sample_id (record)": "a", "sample_id": 7}]

@@ -73,7 +73,8 @@ def _write(samples: Samples, path: Path, progress: Progress) -> None:
             block.lengths if isinstance(block, Sequences) and samples.packing and not samples.packing[0].fixed else None
         )
         columns = {name: _column(values, lengths) for name, values in block.read().items()}
-        return pa.table({"sample_id": ids.take(as_arrow(holders(ends, chosen))), **columns})
+        name = "sample_id" + " (record)" * ("sample_id" in columns)  # A user's field may have that name.
+        return pa.table({name: ids.take(as_arrow(holders(ends, chosen))), **columns})
 
     schema = rows(np.array([len(samples) - 1])).schema.with_metadata({_MARK: version.version})
     with (

@@ -44,7 +44,7 @@ def _hashed(name: str, column: pa.ChunkedArray) -> Hashes:
     return or_else(column if column.type == pa.uint64() else hash_keys(name, column), 0)
 
 
-def _records(build: Build, version: Version, shared: list[str]) -> _Records:
+def _records(build: Build, version: Version, shared: list[str], kinds: int) -> _Records:
     recipe, folder = build.recipe_of(version), build.folder
     ledger = folder.table(version.records, ("sample_id", "split", "status", "chunk", "position"))
     chunks, chunk, identity = folder.table(version.chunks), or_else(ledger["chunk"], -1), None
@@ -53,7 +53,7 @@ def _records(build: Build, version: Version, shared: list[str]) -> _Records:
             record_reader(folder, chunks, chunk, or_else(ledger["position"], 0)),
             np.zeros(len(chunk), np.uint64),
         )
-        names = [*(METADATA + name for name in shared), *reversed(key_columns(recipe))]
+        names = [*(METADATA + name for name in shared), *reversed(key_columns(recipe)[:kinds])]
         size = max(_CELLS // max(len(chunk), 1), 1)
         tables = (read(names[at : at + size]) for at in range(0, len(names), size))
         for name, column in ((name, table[name]) for table in tables for name in table.column_names):
@@ -107,7 +107,8 @@ def _changes(before: _Records, after: _Records, limit: int) -> dict[str, Any]:
 
 def difference(build: Build, old: Version, new: Version, limit: int) -> dict[str, Any]:
     shared = [name for name in old.metadata if name in new.metadata]
-    before, after = (_records(build, version, shared) for version in (old, new))
+    kinds = min(len(key_columns(build.recipe_of(version))) for version in (old, new))  # Of key, that both have.
+    before, after = (_records(build, version, shared, kinds) for version in (old, new))
     fields = [
         {
             name: f"{f.dtype} {list(f.shape)}" + f" of {', '.join(f.columns)}" * bool(f.columns)

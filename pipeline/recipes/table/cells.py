@@ -33,7 +33,7 @@ _NO_WORD = f"(?i)^(?:[^a-z]|inf|u|{MONTHS}|{WEEKDAYS})"
 class Cells:
     def __init__(self, column: pa.Array, missing: Sequence[str]) -> None:
         self._column, self._missing = column, missing
-        self.is_text = column.type == pa.string()
+        self.is_text, self.is_float32 = column.type == pa.string(), column.type == pa.float32()
 
     @once
     def text(self) -> pa.Array:

@@ -35,6 +35,12 @@ def without_totals(rows: Rows) -> Rows:
     return replace(rows, columns=columns, ends_in_totals=True)
 
 
+def key_kinds(schema: Schema) -> tuple[str, ...]:
+    """The second joins a row to its copy in float32. Rounding the first instead would move every row."""
+    is_rounded = not schema["id"] and any("rounded" in schema["columns"][name] for name in schema["numeric"])
+    return ("row", "rounded") if is_rounded else ("row",)
+
+
 class FileEncoder:
     def __init__(self, schema: Schema, options: TableOptions, probe: Tally, fields: Fields) -> None:
         self.schema, self.options, self.fields = schema, options, fields
@@ -61,7 +67,7 @@ class FileEncoder:
             verdicts.reject(
                 ~block.cells(schema["weight"]).filled, "failed", f"no weight: {schema['weight']!r} is empty"
             )
-        ids, key = block.identities()
+        ids, keys = block.identities()
         if name := schema["label"]:
             absent = ~block.cells(name).filled if name in self.ways else numbers(block.cells(name).text.is_null())
             verdicts.reject(absent, "excluded", f"no label: {name!r} is empty")
@@ -85,9 +91,7 @@ class FileEncoder:
             arrays["features"] = np.ascontiguousarray(columns.T)
         if categorical:
             arrays["categories"] = pa.table({name: block.filled_in(name, chosen) for name in categorical})
-        return Chunk(
-            Records(ids, verdicts, {"row": key}, {name: block.metadata(name) for name in self.spelling}), arrays
-        )
+        return Chunk(Records(ids, verdicts, keys, {name: block.metadata(name) for name in self.spelling}), arrays)
 
 
 class _Block:
@@ -141,24 +145,30 @@ class _Block:
         values = (self.values(name) if name else np.zeros(len(kept)))[kept]
         return (values >= 0.5 if form == "threshold" else values).astype(self._file.fields["labels"].layout.dtype)
 
-    def identities(self) -> tuple[pa.Array, pa.Array]:
-        """Each row's id and group key."""
+    def identities(self) -> tuple[pa.Array, dict[str, pa.Array]]:
+        """Each row's id and group keys."""
         rows, schema = self._rows, self._schema
         row_numbers = as_arrow(np.arange(rows.first, rows.first + rows.size)).cast(pa.string())
         if schema["id"]:
             ids = self.category(schema["id"])
             self.verdicts.reject(numbers(ids.is_null()), "failed", f"no id: {schema['id']!r} is empty")
-            return pc.coalesce(ids, pc.binary_join_element_wise("row ", row_numbers, "")), hash_keys("row", ids)
-        # A sum, so that neither the columns' order nor a new, empty column moves a row.
-        key = np.zeros(rows.size, np.uint64)
+            names = pc.coalesce(ids, pc.binary_join_element_wise("row ", row_numbers, ""))
+            return names, {"row": hash_keys("row", ids)}
+        return row_numbers, {kind: self._key(rounding=kind == "rounded") for kind in key_kinds(schema)}
+
+    def _key(self, rounding: bool) -> pa.Array:
+        """A sum, so that neither the columns' order nor a new, empty column moves a row."""
+        schema, key = self._schema, np.zeros(self._rows.size, np.uint64)
         for name in schema["numeric"]:
             values = self.values(name)
+            if rounding and "rounded" in schema["columns"][name]:
+                values = values.clip(-_LARGEST, _LARGEST).astype(np.float32).astype(np.float64)
             hashes = mix((values + 0.0).view(np.uint64), schema["columns"][name]["key"])
             np.add(key, hashes, out=key, where=~absent if (absent := np.isnan(values)).any() else True)
         for name in schema["categorical"]:
             texts, codes = self.categories(name)
             key += present(hash_keys(schema["columns"][name]["key"], texts))[0].take(codes)
-        return row_numbers, as_arrow(key)
+        return as_arrow(key)
 
     def metadata(self, name: str) -> pa.Array:
         column = self._schema["columns"][name]

@@ -73,6 +73,8 @@ def _probe_column(cells: Cells, is_label: bool) -> Tally:
                 tally["unclear"][kind] = cells.text[int(rows[0])].as_py()
     if any(not tally["ways"][way]["fractions"] for way in READINGS["number"] if way in tally["ways"]):
         tally["zeros"] = cells.has_leading_zeros()
+    if cells.is_float32:
+        tally["float32"] = True
     if is_label and plain is None:
         tally["values"] = sorted(pc.unique(cells.texts[0].drop_null()).to_pylist())[:3]
     return tally

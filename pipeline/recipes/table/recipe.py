@@ -1,6 +1,6 @@
 """The `table` recipe: a record is a row, and so is a sample."""
 
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
@@ -12,7 +12,7 @@ from pipeline.errors import ConfigError, count, listing
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, OnePass, Recipe, Unit
 from pipeline.recipes.source import Source
 from pipeline.recipes.table.cells import cells_of
-from pipeline.recipes.table.encoding import FileEncoder, without_totals
+from pipeline.recipes.table.encoding import FileEncoder, key_kinds, without_totals
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import Tally, combine, probe_block, probe_file
 from pipeline.recipes.table.schema import merge_probes, unlabelled
@@ -36,8 +36,7 @@ _LABELS = {
 
 class Table(Recipe[TableOptions], OnePass):
     Options = TableOptions
-    revision = 3
-    keys = ("row",)
+    revision = 4
     keeps_order = True
     flat = True
     unkeyed = ("named_in_split", "grouped", "duplicates")
@@ -127,6 +126,10 @@ class Table(Recipe[TableOptions], OnePass):
             yield from chunks or ()
         final = FileEncoder(self.schema, self.options, total, self.fields())
         return total, whole and (final.spelling, final.ways) == (encoder.spelling, encoder.ways)
+
+    @property
+    def keys(self) -> Sequence[str]:  # type: ignore[override]
+        return key_kinds(self.schema) if self.schema else ("row",)
 
     @property
     def metadata(self) -> Mapping[str, type]:

@@ -55,8 +55,8 @@ def _shown(tallies: list[Tally], kind: str) -> set[str]:
     return {way for tally, way in best if way in tally["shows"] and _parsed(tally, way) >= _PARSING * tally["filled"]}
 
 
-def _own_way(probe: Tally, name: str, kind: str, options: TableOptions) -> str | None:
-    """How a file writes a column, where the options or the file itself say. None where that is unclear."""
+def _own_way(probe: Tally, name: str, kind: str, options: TableOptions, as_usual: bool = True) -> str | None:
+    """How a file writes a column, where the options, the file itself or else custom say. None where that is unclear."""
     tally = probe["columns"][name]
     if kind not in tally["unclear"]:
         return _best(tally, kind)
@@ -64,6 +64,8 @@ def _own_way(probe: Tally, name: str, kind: str, options: TableOptions) -> str |
         return str(chosen)
     if shown := _shown(list(probe["columns"].values()), kind) | (tally["shows"].keys() & READINGS[kind]):
         return shown.pop() if len(shown) == 1 else None
+    if not as_usual:
+        return None
     if kind == "date":
         return "dmy" if "." in tally["unclear"][kind][:6] else None  # Hardly anybody puts the month first with dots.
     # Where commas part the cells, the decimal mark is a point. With tabs, that settles 1.234 but not 1,234.
@@ -147,7 +149,11 @@ def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
         columns[name]["long"] = (
             columns[name]["kind"] == "number" and 2**53 <= size < 2**63 and not values[name]["fractions"]
         )
-    return _roles(columns, values, options)
+        if len({"float32" in probe["columns"][own] for probe, own in files.values()}) > 1:
+            columns[name]["rounded"] = True  # In some files, so that a row may differ from its copy.
+    tallies = [tally for probe in probes.values() for tally in probe["columns"].values()]
+    unusual = [kind for kind in _SETTINGS if READINGS[kind][1] in _shown(tallies, kind)]
+    return _roles(columns, values, options) | ({"unusual": unusual} if unusual else {})
 
 
 def _roles(columns: Schema, values: dict[str, Tally], options: TableOptions) -> Schema:
@@ -212,7 +218,11 @@ def unlabelled(schema: Schema, probe: Tally, options: TableOptions) -> Schema:
         column = schema["columns"][name]
         if not own[name]:
             raise Failed(f"no such column: it lacks the feature {name!r}. {suggest(name, probe['columns'])}")
-        if column["kind"] in _SETTINGS and not (column["way"] or _own_way(probe, own[name], column["kind"], options)):
-            setting, choices = _SETTINGS[column["kind"]]
+        if (kind := column["kind"]) not in _SETTINGS:
+            continue
+        # Custom says nothing where the version's own files went against it.
+        way = _own_way(probe, own[name], kind, options, kind not in schema.get("unusual", ())) or column["way"]
+        if way != way_of(probe, own[name], column, options):
+            setting, choices = _SETTINGS[kind]
             raise Failed(f"unclear cells: {name!r} can be read in two ways. Set the option {setting} to {choices}")
     return schema | {"label": "", "weight": "", "id": ""}

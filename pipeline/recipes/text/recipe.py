@@ -56,7 +56,7 @@ class _Encoded(NamedTuple):
 
 class Text(Recipe[TextOptions]):
     Options = TextOptions
-    revision = 2
+    revision = 3
     keys = ("content",)
     metadata = _METADATA
     keeps_order = True

@@ -1,5 +1,6 @@
 """Text as token ids: by bytes, or by a Hugging Face tokenizer."""
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -95,6 +96,7 @@ def _without_torch() -> Iterator[None]:
     """transformers imports torch wherever it finds it, which costs each worker seconds and 200 MB."""
     if hidden := "torch" not in sys.modules and "transformers" not in sys.modules:
         sys.modules["torch"] = None  # type: ignore[assignment]
+        os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would say that torch is missing.
     try:
         yield
     finally:

@@ -1,8 +1,10 @@
 import csv
+import json
 from collections import Counter
 from random import Random
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.support.workspace import Workspace
@@ -254,3 +256,22 @@ def test_long_whole_numbers_keep_their_order_and_differences(table):
 def test_a_number_or_date_may_start_with_a_letter(table, cell, value):
     write(table, "x,label", [(f'"{cell}"', n % 2) for n in range(4)], scale="none").build()
     assert table.read()["features"].tolist() == [[value]] * 4
+
+
+@pytest.mark.parametrize("digits", [3, 15])
+def test_a_row_and_its_copy_in_float32_share_a_group_and_no_other_row_moves(table, digits):
+    frame = pd.DataFrame({"a": np.random.default_rng(0).random(40).round(digits) + np.arange(40), "label": [0, 1] * 20})
+    frame.to_csv(table.source / "a.csv")
+    table.build()
+    before = [row["group"] for row in table.ledger().values()]
+    frame[:10].astype({"a": "float32"}).to_parquet(table.source / "b.parquet")
+    table.build()
+    groups = [row["group"] for row in table.ledger().values()]
+    assert (groups[40:], groups[10:40], len(set(groups))) == (groups[:10], before[10:], 40)
+    changes = json.loads(table.pipeline("diff", "data", "--json").stdout)["records"]
+    assert {kind: each["count"] for kind, each in changes.items()} == {
+        "added": 10,
+        "removed": 0,
+        "changed": 0,
+        "moved": 0,
+    }
