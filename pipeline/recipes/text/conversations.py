@@ -14,9 +14,11 @@ Messages = list[dict[str, Any]]
 
 LAYOUTS = (("messages",), ("conversations",), ("instruction", "output"), ("prompt", "completion"))
 """The columns that make a row a conversation."""
-OPTIONAL = ("system", "input", "history")
+OPTIONAL = ("system", "input", "context", "history", "tools")
 
-_ROLES = {"human": "user", **dict.fromkeys(("gpt", "chatgpt", "model", "bot"), "assistant")}
+_ROLES = {"human": "user", "developer": "system", "observation": "tool"}
+_ROLES |= dict.fromkeys(("gpt", "chatgpt", "model", "bot"), "assistant")
+_CARRIED = ("tool_calls", "tool_call_id", "name", "reasoning_content", "thinking")
 TO_COME = "\ue000"
 """Stands for the answer to a prompt that has none yet."""
 _NO_TOOLS = "tool calls: the tokenizer has no chat template that writes them"
@@ -29,7 +31,9 @@ def messages_of(row: dict[str, str | None], serving: bool) -> Messages:
         if listed := row.get("messages") or row.get("conversations"):
             messages = [_message(each) for each in json.loads(listed)]
         else:
-            prompt = "\n\n".join(filter(None, (row.get(name) for name in ("instruction", "input", "prompt"))))
+            # Beside an instruction, `prompt` is the whole row in some model's format, answer and all.
+            asking = ("instruction", "input", "context") if row.get("instruction") else ("input", "prompt")
+            prompt = "\n\n".join(filter(None, map(row.get, asking)))
             turns = [
                 *json.loads(row.get("history") or "[]"),
                 (prompt, row.get("output") or row.get("completion") or ""),
@@ -49,7 +53,11 @@ def messages_of(row: dict[str, str | None], serving: bool) -> Messages:
 
 
 def _is_answer(message: dict[str, Any]) -> bool:
-    return bool(message["role"] == "assistant" and (message["content"].strip() or "tool_calls" in message))
+    return _is_learned(message) and bool(message["content"].strip() or "tool_calls" in message)
+
+
+def _is_learned(message: dict[str, Any]) -> bool:
+    return message["role"] == "assistant" and "weight" not in message
 
 
 def _turn(role: str, text: str) -> Messages:
@@ -63,16 +71,21 @@ def _message(written: dict[str, Any]) -> dict[str, Any]:
     role, content = written.get("role") or written["from"], written.get("content", written.get("value"))
     if isinstance(content, list):
         content = "".join(part["text"] for part in content)
-    extra = {name: written[name] for name in ("tool_calls", "tool_call_id", "name") if written.get(name)}
+    extra = {name: written[name] for name in _CARRIED if written.get(name)}
+    if role.lower() == "function_call":  # ShareGPT's: one call, or a list of them.
+        calls = each if isinstance(each := json.loads(content or ""), list) else [each]
+        role, content, extra["tool_calls"] = "assistant", "", [{"type": "function", "function": call} for call in calls]
     if not isinstance(content, str) and not (content is None and extra):
         raise TypeError(content)
+    if written.get("weight") == 0:
+        extra["weight"] = 0
     return {"role": _ROLES.get(role.lower(), role.lower()), "content": content or "", **extra}
 
 
-def tokenize(messages: Messages, tokenizer: Tokenizer) -> tuple[Ids, NDArray[np.bool_]]:
+def tokenize(messages: Messages, tokenizer: Tokenizer, tools: str | None) -> tuple[Ids, NDArray[np.bool_]]:
     """The ids, and which of them are learned."""
     if isinstance(tokenizer, HuggingFace) and tokenizer.has_template:
-        ids, learned = _by_template(messages, tokenizer)
+        ids, learned = _by_template(messages, tokenizer, tools)
         if tokenizer.eos in ids[np.flatnonzero(~learned).max(initial=0) :]:
             return ids, learned
         return np.append(ids, tokenizer.eos), np.append(learned, True)
@@ -85,38 +98,53 @@ def tokenize(messages: Messages, tokenizer: Tokenizer) -> tuple[Ids, NDArray[np.
         prompt += f"{message['role'].capitalize()}:"
         if message["role"] == "assistant":
             asked, told = tokenizer.encode([prompt, " " + message["content"]], opening=False)
-            parts += [(asked, False), (np.append(told, tokenizer.eos), True)]
+            parts += [(asked, False), (np.append(told, tokenizer.eos), _is_learned(message))]
             prompt = "\n\n"
         else:
             prompt += f" {message['content']}\n\n"
     return np.concatenate([ids for ids, _ in parts]), np.concatenate([np.full(len(ids), flag) for ids, flag in parts])
 
 
-def _by_template(messages: Messages, tokenizer: HuggingFace) -> tuple[Ids, NDArray[np.bool_]]:
+def _by_template(messages: Messages, tokenizer: HuggingFace, tools: str | None) -> tuple[Ids, NDArray[np.bool_]]:
     """An answer is what follows its prompt. Few templates mark their answers themselves."""
+    template = str(tokenizer.own.chat_template)
 
     def render(count: int, prompting: bool = False) -> str:
         try:
-            return str(
-                tokenizer.own.apply_chat_template(messages[:count], tokenize=False, add_generation_prompt=prompting)
-            )
+            offered = (json.loads(tools) or None) if tools and "tools" in template else None
+            write = tokenizer.own.apply_chat_template
+            return str(write(messages[:count], offered, tokenize=False, add_generation_prompt=prompting))
         except Exception as error:
             raise Failed(f"refused by the chat template: {error}") from error
 
     whole, end = render(len(messages)), 0
-    if any("tool_calls" in each for each in messages) and "tool_calls" not in str(tokenizer.own.chat_template):
+    if any("tool_calls" in each for each in messages) and "tool_calls" not in template:
         raise Failed(_NO_TOOLS)
+    for each in messages:
+        if each["role"] not in ("system", "user", "assistant", "tool") and each["content"].strip() not in whole:
+            raise Failed(f"refused by the chat template: it leaves out the role {each['role']!r}")
     ids, offsets = tokenizer.encode_with_offsets(whole)
     learned = np.zeros(len(ids), bool)
-    for at in (at for at, message in enumerate(messages) if at and message["role"] == "assistant"):
-        start, so_far = max(_agreeing(render(at, True), whole), end), render(at + 1)
+    for at in (at for at, message in enumerate(messages) if at and _is_learned(message)):
+        asked, so_far = render(at, True), render(at + 1)
+        start = max(_agreeing(asked, whole), end)
         if whole.startswith(so_far):
             end = len(so_far)
-        else:  # Some templates write the last turn differently. The answer then ends with the token after it.
-            answer = messages[at]["content"].strip()
-            end = whole.find(answer, start) + len(answer) + 1 if answer in whole[start:] else start
+        else:
+            end = _end_of(messages[at], so_far[_agreeing(asked, so_far) :].rstrip(), whole, start)
         learned |= (offsets[:, 1] > start) & (offsets[:, 0] < end)
     return ids, learned
+
+
+def _end_of(message: dict[str, Any], as_last: str, whole: str, start: int) -> int:
+    """Some templates write a last turn differently: with another ending, or with thoughts before it."""
+    answer = message["content"].strip()
+    if "tool_calls" not in message and (found := whole.find(answer, start)) >= 0:
+        return found + len(answer) + 1  # With the token after it.
+    for at in range(len(as_last)):
+        if whole.startswith(as_last[at], start) and whole.startswith(as_last[at:], start):
+            return start + len(as_last) - at
+    raise Failed("refused by the chat template: where it ends an earlier answer is unclear")
 
 
 def _agreeing(start: str, whole: str) -> int:

@@ -31,6 +31,7 @@ IGNORED = -100
 
 _PLAIN = (".txt", ".md", ".txt.gz", ".md.gz")
 _LIKE_MESSAGES = re.compile(r"""(?s)\s*\[\s*\{.*?["'](role|from)["']\s*:""")
+_NOTES = re.compile(r"(?i)(^|/)(readme|licen[cs]e)\.(md|txt)$")
 _PARTS = 256  # Of a long file, in one chunk.
 _METADATA: dict[str, type] = {"tokens": int, "characters": int, "turns": int}
 
@@ -65,7 +66,10 @@ class Text(Recipe[TextOptions]):
     unkeyed = ("tokenizer",)
 
     def units(self, source: Source) -> Iterable[Unit]:
-        for file in files_of(source, ENDINGS + _PLAIN):
+        files = files_of(source, ENDINGS + _PLAIN)
+        data = [file for file in files if file.location in source.named or not _NOTES.search(file.name)]
+        is_tables = data and all(file.name.lower().endswith(ENDINGS) for file in data)  # Its README describes them.
+        for file in data if is_tables else files:
             yield Unit(file.name, {ending_of(file.name): file}, prefix=f"{file.name}:", bulk=True)
 
     def _rows(self, unit: Unit) -> Iterator[Rows] | None:
@@ -181,7 +185,7 @@ class Text(Recipe[TextOptions]):
         most = self.options.seq_len
         try:
             messages = messages_of(row, self.serving)
-            ids, learned = tokenize(messages, tokenizer)
+            ids, learned = tokenize(messages, tokenizer, row.get("tools"))
             if messages[-1]["content"] == TO_COME:  # A prompt ends where its answer would start.
                 ids = ids[: np.flatnonzero(~learned).max(initial=-1) + 1]
                 learned = np.ones(len(ids), bool) & (len(ids) <= most)

@@ -90,6 +90,7 @@ def test_no_token_is_lost_and_no_split_is_mixed(space, seed):
         {"messages": [{"role": "user", "content": "Hi\n\nyou"}, {"role": "assistant", "content": "Yo"}]},
         {"conversations": [{"from": "human", "value": "Hi\n\nyou"}, {"from": "gpt", "value": "Yo"}]},
         {"instruction": "Hi", "input": "you", "output": "Yo"},
+        {"instruction": "Hi", "context": "you", "output": "Yo", "prompt": "### Hi you ### Yo"},
         {"prompt": "Hi\n\nyou", "completion": "Yo"},
     ],
 )
@@ -226,3 +227,12 @@ def test_rows_that_cannot_be_written_truly_fail(space):
     assert [text.split(": ")[1] for text in space.outcomes().values()] == ["tool calls", "None", "not a conversation"]
     build(space, [{"chat": []}, {"chat": [{"id": 1, **each} for each in DIALOGUE]}], column="chat")
     assert spelt(space.read()["input_ids"][0]).startswith("User: Name a fruit.")
+
+
+def test_a_datasets_readme_is_no_document_unless_its_like_are(space):
+    (space.source / "README.md").write_text("A card.")
+    build(space, [{"text": "a"}])
+    assert list(space.ledger()) == ["a.jsonl:1"]
+    (space.source / "guide.md").write_text("A page.")
+    space.build()
+    assert len(space.ledger()) == 3

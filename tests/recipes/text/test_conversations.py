@@ -1,0 +1,85 @@
+"""What is learned of conversations with tools, thoughts and weights."""
+
+import json
+
+import pytest
+from tokenizers import Tokenizer, decoders, models
+from transformers import PreTrainedTokenizerFast
+
+from tests.support.workspace import Workspace
+
+# As reasoning models' templates do, it writes thoughts in the last turn only.
+TEMPLATE = (
+    "{% for tool in tools or [] %}[{{ tool.name }}]{% endfor %}"
+    "{% for m in messages if m.role in ('system', 'user', 'assistant', 'tool') %}{{ m.role[0] | upper }}:"
+    "{% if loop.last and m.role == 'assistant' %}({{ m.reasoning_content }}){% endif %}{{ m.content.split(')')[-1] }}"
+    "{% for call in m.tool_calls or [] %}<{{ call.function.name }}>{% endfor %}${% endfor %}"
+    "{{ 'A:' * add_generation_prompt }}"
+)
+CALL = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "f"}}]}
+
+
+def said(role, content, **more):
+    return {"role": role, "content": content, **more}
+
+
+def shared(*turns):
+    return [{"from": role, "value": value} for role, value in turns]
+
+
+@pytest.fixture
+def space(tmp_path):
+    backend = Tokenizer(models.BPE({chr(code): code for code in range(128)}, []))
+    backend.decoder = decoders.Fuse()
+    PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="$", chat_template=TEMPLATE).save_pretrained(
+        tmp_path / "letters"
+    )
+    return Workspace(tmp_path, recipe="text", options={"tokenizer": "letters"}, split={"val": 0})
+
+
+def learned(space, row):
+    """The input and the labels."""
+    (space.source / "a.jsonl").write_text(json.dumps(row))
+    space.build()
+    batch = space.read()
+    return ["".join(chr(each) if each >= 0 else "_" for each in batch[name][0]) for name in ("input_ids", "labels")]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"tools": [{"name": "f"}], "messages": [said("user", "q"), CALL, said("tool", "5"), said("assistant", "a")]},
+        {
+            "tools": '[{"name": "f"}]',
+            "conversations": shared(
+                ("human", "q"), ("function_call", '{"name": "f"}'), ("observation", "5"), ("gpt", "a")
+            ),
+        },
+    ],
+)
+def test_tools_reach_the_template_and_calls_are_learned(space, row):
+    assert learned(space, row) == ["[f]U:q$A:<f>$T:5$A:()a$", "_________<f>$______()a$"]
+
+
+def test_an_earlier_answer_is_learned_without_the_thoughts_that_its_template_drops(space):
+    last = said("assistant", "b", reasoning_content="so")
+    messages = [said("developer", "d"), said("user", "q"), said("assistant", "(hm)a"), said("user", "r"), last]
+    assert learned(space, {"messages": messages}) == ["S:d$U:q$A:a$U:r$A:(so)b$", "__________a$______(so)b$"]
+
+
+@pytest.mark.parametrize(("tokenizer", "expected"), [("letters", "()b$"), ("bytes", " b\u0100")])
+def test_an_answer_of_weight_0_is_read_and_not_learned(space, tokenizer, expected):
+    messages = [
+        said("user", "q"),
+        said("assistant", "x", weight=0),
+        said("user", "r"),
+        said("assistant", "b", weight=1),
+    ]
+    text, labels = learned(space.configure(options={"tokenizer": tokenizer}), {"messages": messages})
+    assert ("x" in text, labels.lstrip("_")) == (True, expected)
+
+
+def test_a_message_that_the_template_leaves_out_fails_its_row(space):
+    row = {"messages": [said("narrator", "once"), said("user", "q"), said("assistant", "a")]}
+    (space.source / "a.jsonl").write_text(json.dumps(row))
+    assert "leaves out the role 'narrator'" in space.blocked("failure_count")
