@@ -1,7 +1,9 @@
 """`pipeline init`: recognises a source, and writes a config for it."""
 
+import fnmatch
 import json
 import os
+import posixpath
 import re
 from collections import Counter
 from contextlib import suppress
@@ -9,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.config.models import DEMO
-from pipeline.errors import ConfigError
+from pipeline.errors import ConfigError, listing
 from pipeline.recipes.beatmaps.chart import MANIA, Chart
 from pipeline.recipes.beatmaps.sets import find_sets, is_chart, open_set
 from pipeline.recipes.captions.pairing import IMAGES
@@ -22,7 +24,8 @@ from pipeline.recipes.text.conversations import LAYOUTS
 from pipeline.store.locations import joined
 from pipeline.store.records import find_column
 
-_SPLITS = {"train": "train(ing)?", "val": "val|valid|validation|dev", "test": "test(ing)?"}
+_SPLITS = {"train": "train(ing)?", "val": "val|valid|validation|dev|eval", "test": "test(ing)?"}
+_ENTRY = r"(?i)((?:.*[-_.])?(?:{}))(?:[-_]\d+(?:-of-\d+)?(?:-[0-9a-f]+)?)?(?:\.\w+)*"
 _LABELS = ("label", "labels", "target", "class", "y")
 _OPENING = "# `pipeline build` builds this, and `pipeline ui` shows it."
 _SETS_READ = 200
@@ -49,6 +52,8 @@ def starter_files(source: str | None, home: Path) -> dict[str, str]:
 def _yaml(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_yaml(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return _yaml(value[0]) if len(value) == 1 else f"[{', '.join(map(_yaml, value))}]"
     text = str(value)
     is_plain = re.fullmatch(r"[\w./][\w./-]*(:\w+)?", text) and text.lower() != "null"
     return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())
@@ -70,30 +75,33 @@ def _recognise(path: str, home: Path) -> Lines:
     if source.missing:
         raise ConfigError(f"Nothing is at {path}.")
     recipe, options, comment = _kind(source)
-    lines: Lines = [("recipe", recipe, "")]
-    if splits := _ready_made(source) if source.root == path else {}:
-        lines.append(("source", {name: _shown(each, home) for name, each in splits.items()}, "already split"))
+    splits, others = _ready_made(source) if source.root == path else ({}, [])
+    shown: Any = {name: [_shown(each, home) for each in paths] for name, paths in splits.items()}
+    note = "already split" + f"; left out: {listing([repr(each)[1:-1] for each in others])}" * bool(others)
+    if not splits or (others and recipe == "captions"):  # The others may be its listings.
+        shown, note, splits = _shown(path, home), "its own splits are mixed, and split anew" * bool(splits), {}
     else:
-        lines.append(("source", _shown(path, home), ""))
-    lines.append(("options", options, comment))
+        recipe, options, comment = _kind(Source(splits["train"], home))
+    lines: Lines = [("recipe", recipe, ""), ("source", shown, note), ("options", options, comment)]
     return lines if "val" in splits else [*lines, ("split", {"val": 0.1}, "related records always share a split")]
 
 
-def _ready_made(source: Source) -> dict[str, str]:
-    """Only where they are all the data there is, and no listing beside them is needed."""
+def _ready_made(source: Source) -> tuple[dict[str, list[str]], list[str]]:
+    """The paths or globs of each split, where train and another are there, and the names of what else is."""
     names = (file.name for file in source.files if "/" in file.name or file.name.lower().endswith((*ENDINGS, ".txt")))
-    entries = {name.partition("/")[0] for name in names if not name.lower().startswith((".", "readme", "__"))}
-    found = {
-        split: joined(source.root, each)
-        for each in entries
-        for split, pattern in _SPLITS.items()
-        if re.fullmatch(rf"(.*[-_.])?({pattern})(\.\w+)*", each.lower())
-    }
-    return (
-        {split: found[split] for split in _SPLITS if split in found}
-        if "train" in found and 1 < len(found) == len(entries)
-        else {}
-    )
+    data = [name for name in names if not name.lower().startswith((".", "readme", "licen", "__"))]
+    top = posixpath.commonpath([posixpath.dirname(name) for name in data] or [""])
+    entries = sorted({name.removeprefix(top and top + "/").partition("/")[0] for name in data})
+    found, others = {}, list(entries)
+    for split, pattern in _SPLITS.items():
+        matches = [match for each in others if (match := re.fullmatch(_ENTRY.format(pattern), each))]
+        own, stems = [match[0] for match in matches], {match[1] for match in matches}
+        others = [each for each in others if each not in own]
+        if len(own) > 1 and len(stems) == 1 and fnmatch.filter(entries, shards := f"{stems.pop()}*") == own:
+            own = [shards]
+        if own:
+            found[split] = [joined(source.root, top, each) for each in own]
+    return (found, others) if "train" in found and len(found) > 1 else ({}, [])
 
 
 def _kind(source: Source) -> tuple[str, dict[str, Any], str]:

@@ -37,6 +37,28 @@ def test_ready_made_splits_and_the_label_are_found(init):
     assert (dataset["recipe"], dataset["options"]) == ("table", {"label": "Target", "id": "ID"})
 
 
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (
+            ["train-00000-of-00002", "train-00001-of-00002", "validation-00000-of-00001"],
+            {"train": "source/data/train*", "val": "source/data/validation-00000-of-00001.csv"},
+        ),
+        (["train", "eval", "sample_submission"], {"train": "source/data/train.csv", "val": "source/data/eval.csv"}),
+        (
+            ["a_train", "b_train", "test"],
+            {"train": ["source/data/a_train.csv", "source/data/b_train.csv"], "test": "source/data/test.csv"},
+        ),
+        (["trains", "tests"], "source"),
+    ],
+)
+def test_ready_made_splits_are_never_merged(space, init, names, expected):
+    files = {f"source/data/{name}.csv": "id,cost\n1,2" if "sample" in name else "a,price\n1,2" for name in names}
+    dataset = init("source", {"source/README.md": "A card.", **files})
+    assert (dataset["source"], dataset["options"]) == (expected, {"label": "price"})
+    assert ("left out: sample_submission.csv" in space.config.read_text()) == ("sample_submission" in names)
+
+
 @pytest.mark.parametrize("files", [{"source/a.txt": "Once"}, {"source/a.jsonl": '{"prompt": "a", "completion": "b"}'}])
 def test_text_is_recognised(init, files):
     assert init("source", files)["recipe"] == "text"
