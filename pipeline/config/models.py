@@ -209,6 +209,7 @@ class DatasetConfig(Section):
             return Options()
         split = info.data.get("split", SplitConfig())
         context = {**(info.context or {}), "named_in_split": split.columns, "grouped": split.group_by}
+        context["timed"] = [split.column] if split.method == "time" else []
         return recipe.kind.Options.model_validate({} if value is None else value, context=context)
 
     @field_validator("filter")

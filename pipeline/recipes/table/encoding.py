@@ -1,7 +1,6 @@
 """One block of rows as a chunk."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,18 +20,6 @@ from pipeline.store.hashing import hash_keys, mix, present
 from pipeline.store.tables import as_arrow, coded, distinct, numbers
 
 _LARGEST = float(np.finfo(np.float32).max)
-_TOTAL = r"(?i)^\s*(grand |sub)?(totals?|sum):?\s*$"
-
-
-def without_totals(rows: Rows) -> Rows:
-    """Empties the last line of a spreadsheet, which must not shape the schema either."""
-    first = next(iter(rows.columns.values()), pa.nulls(0))
-    if first.type != pa.string() or any(
-        pc.match_substring_regex(part, _TOTAL).true_count != 1 for part in (first[-1:], first)
-    ):
-        return rows
-    columns = {name: pa.concat_arrays([each[:-1], pa.nulls(1, each.type)]) for name, each in rows.columns.items()}
-    return replace(rows, columns=columns, ends_in_totals=True)
 
 
 def key_kinds(schema: Schema) -> tuple[str, ...]:
@@ -59,7 +46,9 @@ class FileEncoder:
     def encode(self, rows: Rows, cells: Mapping[str, Cells]) -> Chunk:
         schema, block = self.schema, _Block(self, rows, cells)
         verdicts, numeric, categorical = block.verdicts, schema["numeric"], schema["categorical"]
-        for name in filter(self.ways.__contains__, [*numeric, schema["weight"], schema["label"]]):
+        for name in filter(
+            self.ways.__contains__, [*numeric, *schema.get("timed", ()), schema["weight"], schema["label"]]
+        ):
             block.check(name)
         weights = block.values(schema["weight"]) if schema["weight"] else np.ones(rows.size)
         block.fail(weights < 0, "negative weight", schema["weight"])
@@ -73,8 +62,8 @@ class FileEncoder:
             verdicts.reject(absent, "excluded", f"no label: {name!r} is empty")
         for row, reason in rows.broken.items():
             verdicts.reject(np.array([row]), "failed", reason)
-        if rows.ends_in_totals:
-            verdicts.reject(np.array([-1]), "excluded", "totals: the row sums up the others")
+        if rows.totals is not None:
+            verdicts.reject(np.array([rows.totals]), "excluded", "totals: the row sums up the others")
         kept = verdicts.are("kept")
         chosen: Any = slice(None) if kept.all() else kept
         arrays: dict[str, Any] = {
@@ -159,7 +148,7 @@ class _Block:
     def _key(self, rounding: bool) -> pa.Array:
         """A sum, so that neither the columns' order nor a new, empty column moves a row."""
         schema, key = self._schema, np.zeros(self._rows.size, np.uint64)
-        for name in schema["numeric"]:
+        for name in (*schema["numeric"], *schema.get("timed", ())):  # Or a late twin would draw early rows into val.
             values = self.values(name)
             if rounding and "rounded" in schema["columns"][name]:
                 values = values.clip(-_LARGEST, _LARGEST).astype(np.float32).astype(np.float64)

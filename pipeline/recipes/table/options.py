@@ -8,7 +8,7 @@ from pipeline.recipes.options import Names, Options
 
 
 class TableOptions(Options):
-    filled_in = ("named_in_split", "grouped")
+    filled_in = ("named_in_split", "grouped", "timed")
 
     label: str = Field(min_length=1)
     weight: str | None = None
@@ -29,7 +29,10 @@ class TableOptions(Options):
     grouped: Names = Field((), validate_default=True)
     """Filled in from `split.group_by`."""
 
-    @field_validator("named_in_split", "grouped")
+    timed: Names = Field((), validate_default=True)
+    """Filled in from `split.column`, under the method `time`."""
+
+    @field_validator("named_in_split", "grouped", "timed")
     @classmethod
     def _from_the_split(cls, names: tuple[str, ...], info: ValidationInfo) -> Any:
         return (*names, *(info.context or {}).get(str(info.field_name), ()))

@@ -12,10 +12,11 @@ from pipeline.errors import ConfigError, count, listing
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, OnePass, Recipe, Unit
 from pipeline.recipes.source import Source
 from pipeline.recipes.table.cells import cells_of
-from pipeline.recipes.table.encoding import FileEncoder, key_kinds, without_totals
+from pipeline.recipes.table.encoding import FileEncoder, key_kinds
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import Tally, combine, probe_block, probe_file
 from pipeline.recipes.table.schema import merge_probes, unlabelled
+from pipeline.recipes.table.totals import without_totals
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, files_of, read_rows
 from pipeline.recipes.tabular.rows import NoColumn, Rows, Wanted
 from pipeline.store.fields import Field, Lookup, Scale
@@ -39,7 +40,7 @@ class Table(Recipe[TableOptions], OnePass):
     revision = 4
     keeps_order = True
     flat = True
-    unkeyed = ("named_in_split", "grouped", "duplicates")
+    unkeyed = ("named_in_split", "grouped", "timed", "duplicates")
 
     def units(self, source: Source) -> Iterable[Unit]:
         for file in files_of(source, ENDINGS):

@@ -177,8 +177,10 @@ def _roles(columns: Schema, values: dict[str, Tally], options: TableOptions) -> 
     coded = {*named("options.categorical", *options.categorical), *(n for n in used if columns[n]["kind"] == "text")}
     label = columns[roles["label"]]
     task, labels = _task(roles["label"], label["kind"], values[roles["label"]], options.task, roles["label"] in coded)
+    timed = [name for name in named("split", *options.timed) if name not in used and columns[name]["kind"] != "text"]
     return {
         "columns": columns,
+        **({"timed": timed} if timed else {}),
         **roles,
         "numeric": [name for name in used if name not in coded],
         "categorical": [name for name in used if name in coded],
@@ -225,4 +227,4 @@ def unlabelled(schema: Schema, probe: Tally, options: TableOptions) -> Schema:
         if way != way_of(probe, own[name], column, options):
             setting, choices = _SETTINGS[kind]
             raise Failed(f"unclear cells: {name!r} can be read in two ways. Set the option {setting} to {choices}")
-    return schema | {"label": "", "weight": "", "id": ""}
+    return schema | {"label": "", "weight": "", "id": "", "timed": []}

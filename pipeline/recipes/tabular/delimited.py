@@ -156,4 +156,5 @@ def _rows(columns: list[pa.Array], shape: Shape, broken: dict[int, str]) -> Rows
     keep[empty] = False
     broken = {row - int(np.searchsorted(empty, row)): reason for row, reason in broken.items()}
     kept = {name: column.filter(keep) if len(empty) else column for name, column in named}
-    return Rows(int(keep.sum()), kept, broken, separator=shape.dialect["delimiter"])
+    margin = None if shape.names[0] else columns[0].filter(keep)
+    return Rows(int(keep.sum()), kept, broken, separator=shape.dialect["delimiter"], margin=margin)

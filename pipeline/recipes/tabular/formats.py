@@ -169,7 +169,7 @@ def _sheet(path: str, wanted: Wanted) -> Iterator[Rows]:
         columns = {
             n: from_values([None if row[c] == "" else row[c] for row in block]) for c, n in enumerate(names) if n
         }
-        yield Rows(len(block), columns)
+        yield Rows(len(block), columns, margin=None if names[0] else from_values([row[0] for row in block]))
 
 
 def check_document(path: str) -> None:
@@ -207,18 +207,25 @@ def _value(text: str) -> Any:
         return error
 
 
+def _is_numbered(column: Any) -> bool:
+    return isinstance(column, dict) and all(map(str.isdigit, column))
+
+
 def _objects(document: Any, wanted: Wanted) -> list[Any]:
-    """A list of rows, by itself or as an object's one list. Or an object of columns, as pandas writes."""
+    """A list of rows, by itself or as an object's one list. Or an object of columns: lists, or as pandas writes."""
     if isinstance(document, ValueError):
         raise Failed(f"not JSON: {document}")
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     if {"columns", "data"} <= document.keys() and all(isinstance(row, list) for row in document["data"]):
         return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
-    if len(document) > 1 and all(isinstance(each, dict) and all(map(str.isdigit, each)) for each in document.values()):
+    if (len(document) > 1 or wanted.is_in(document)) and all(map(_is_numbered, document.values())):
         labels = dict.fromkeys(label for column in document.values() for label in column)
         return [{name: column.get(label) for name, column in document.items()} for label in labels]
     lists = [each for each in document.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
+    sizes = {len(each) if isinstance(each, list) else 0 for each in document.values()}
+    if not lists and len(sizes) == 1 and all(sizes):
+        return [dict(zip(document, row, strict=True)) for row in zip(*document.values(), strict=True)]
     return lists[0] if len(lists) == 1 and not wanted.is_in(document) else [document]
 
 

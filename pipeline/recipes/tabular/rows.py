@@ -64,8 +64,10 @@ class Rows:
     first: int = 1
     """The number of the first row, within its file."""
     separator: str = ","
-    ends_in_totals: bool = False
-    """Whether the last row summed up the others, and was emptied."""
+    margin: pa.Array | None = None
+    """The first column, where it has no name."""
+    totals: int | None = None
+    """The place of a row that summed up the others, and was emptied."""
 
     def get(self, name: str) -> pa.Array | None:
         return self.columns.get(name if name in self.columns else find_column(name, self.columns) or "")
