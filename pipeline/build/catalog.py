@@ -30,6 +30,10 @@ from pipeline.store.packer import Row
 KEYS = "keys"
 """The memo of today's units."""
 
+_ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".olz")
+_DATA = (*_ARCHIVES, ".heic", ".xls", ".xlsm", ".ods", ".arrow", ".feather", ".orc", ".avro")
+"""Endings of what users are likely to mean as data, even where no recipe reads it."""
+
 
 def _recipe_identity(build: Build) -> str:
     recipe = build.found
@@ -95,7 +99,9 @@ def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
     )
     missing = [each for source in sources.values() for each in source.missing]
     root = next(iter(sources.values())).root
-    return rows, {"_missing": missing, "_content": content, "_signature": signature, "_root": root}
+    unread = [file.name for each in sources.values() for file in each.ending(*_DATA) if file.location not in found]
+    facts = {"not read": f"{count(len(unread), 'file')}: {listing(unread)}"} if unread else {}
+    return rows, {**facts, "_missing": missing, "_content": content, "_signature": signature, "_root": root}
 
 
 def _row(split: str, unit: Unit) -> Row:

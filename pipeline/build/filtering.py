@@ -1,5 +1,6 @@
 """Applies `filter` to record metadata."""
 
+import re
 from functools import reduce
 
 import numpy as np
@@ -10,19 +11,21 @@ from numpy.typing import NDArray
 from pipeline.build.context import Build
 from pipeline.config.filters import Condition, Filter, check_filter, typed
 from pipeline.errors import ConfigError
-from pipeline.store.tables import numbers
+from pipeline.store.tables import numbers, unpadded
 
 Mask = NDArray[np.bool_]
 
-_COMPARE = {
-    "=": "equal",
-    "==": "equal",
-    "!=": "not_equal",
-    "<": "less",
-    "<=": "less_equal",
-    ">": "greater",
-    ">=": "greater_equal",
-}
+_ORDERS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+_NUMBER = r"^-?\d+(\.\d+)?$"
+
+
+def _compared(column: pa.ChunkedArray, operator: str, value: pa.Scalar) -> pa.ChunkedArray:
+    """Numbers go by their value, also in a column of text, such as the months 01 to 12."""
+    result = pc.call_function(_ORDERS[operator], [column, value])
+    if column.type == pa.string() and re.match(_NUMBER, value.as_py(), re.ASCII):
+        parsed = pc.if_else(pc.match_substring_regex(column, _NUMBER), column, None).cast(pa.float64())
+        result = pc.coalesce(_compared(parsed, operator, value.cast(pa.float64())), result)
+    return result
 
 
 def passes(build: Build, chunk: pa.ChunkedArray, position: pa.ChunkedArray, failed: Mask) -> Mask:
@@ -40,10 +43,14 @@ def passes(build: Build, chunk: pa.ChunkedArray, position: pa.ChunkedArray, fail
     def meets(condition: Condition) -> Mask:
         column = metadata[condition.column]
         values = typed(condition, column.type)
-        if condition.operator in _COMPARE:
-            result = pc.call_function(_COMPARE[condition.operator], [column, values[0]]).fill_null(False)
+        if condition.operator in _ORDERS:
+            result = _compared(column, condition.operator, values[0]).fill_null(False)
+        elif condition.operator in ("in", "not in"):
+            found = (pc.is_in(each.cast(values.type), values) for each in (column, unpadded(column)))
+            result = pc.not_equal(pc.or_(*found), condition.operator == "not in")
         else:
-            result = pc.not_equal(pc.is_in(column.cast(values.type), values), condition.operator == "not in")
+            found = (pc.equal(each, values[0]) for each in (column, unpadded(column)))
+            result = pc.not_equal(pc.or_(*found), condition.operator == "!=").fill_null(False)
         met: Mask = numbers(result) | (failed & numbers(column.is_null()))
         return met
 

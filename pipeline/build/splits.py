@@ -34,6 +34,7 @@ from pipeline.store.tables import (
     or_else,
     table_from,
     taker,
+    unpadded,
 )
 from pipeline.store.version import SPLITS
 
@@ -76,7 +77,7 @@ def _compute(build: Build, write: Write) -> Output:
     def ids(rows: Whole) -> pa.ChunkedArray:
         return index.read(["sample_id"], rows)[0]
 
-    others = (hash_keys(fold(name), columns[name]) for name in split.group_by)
+    others = (hash_keys(fold(name), unpadded(columns[name])) for name in split.group_by)
     group = join([*build.table("cache_index", *kinds).columns, *others], ids)
     sizes = numbers(build.table("cache_index", size)[0])
     if split.method == "files":

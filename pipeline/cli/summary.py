@@ -53,6 +53,8 @@ def _short(path: os.PathLike[str] | str) -> str:
 
 def _contents(report: Report) -> Iterator[tuple[str, str]]:
     yield from report.facts.get("catalog", {}).get("inferred", {}).items()
+    if unread := report.facts.get("catalog", {}).get("not read"):
+        yield "not read", unread
     if shards := report.facts.get("shards"):
         yield "units", f"{shards['encoded']:,} encoded, {shards['reused']:,} reused ({in_bytes(shards['bytes'])})"
     if not (ledger := report.facts.get("samples")):

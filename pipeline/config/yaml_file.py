@@ -57,6 +57,10 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+# `yaml.dump` writes this for a tuple.
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)  # type: ignore[type-var]
+
+
 def read_yaml(path: Path) -> Any:
     try:
         with path.open("rb") as file:

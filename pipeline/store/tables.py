@@ -108,6 +108,14 @@ def all_composed(column: Any) -> Any:
     return (pa.chunked_array([changed]) if isinstance(column, pa.ChunkedArray) else changed).take(as_arrow(codes))
 
 
+def unpadded(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """In a column of text, 007 and 7.0 become 7. Tools write a whole number in each of these ways."""
+    if column.type != pa.string():
+        return column
+    values, codes = distinct(column)
+    return pc.replace_substring_regex(values, r"^0*(\d+)(?:\.0)?$", r"\1").take(as_arrow(codes))
+
+
 def as_arrow(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
     """Numbers as a column, without a copy. `pa.array` would import pandas."""
     mask = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))

@@ -109,3 +109,35 @@ def test_ready_made_splits_are_kept_and_val_is_carved_from_train(table):
 )
 def test_settings_that_contradict_each_other_are_refused(table, settings, message):
     assert message in write(table, "a,user,label", [(1, 2, 0)]).configure(**settings).refused()
+
+
+def test_equal_rows_of_other_days_are_other_observations_and_a_bad_time_fails(table):
+    rows = [(store, f"2024-01-{day:02}", day % 2) for day in range(1, 21) for store in "ab"]
+    write(table, "store,day,label", [*rows, ("a", "soon", 0)])
+    splits = splits_of(table.configure(split={"method": "time", "column": "day", "val": 0.2}))
+    assert splits[:-1] == ["train"] * 32 + ["val"] * 8
+    assert table.outcomes()["a.csv:41"] == "failed: not a date: 'day' is 'soon'"
+
+
+def test_a_whole_number_is_one_group_however_files_spell_it(table):
+    users = ["guest", "7", "7.0", "007", "70", "7.01", "0", "00"]
+    write(table, "a,user,label", [(at, user, 0) for at, user in enumerate(users)])
+    table.configure(split={"val": 0, "group_by": ["user"]}).build()
+    groups = [row["group"] for row in table.ledger().values()]
+    assert list(map(groups.index, groups)) == [0, 1, 1, 1, 4, 5, 6, 6]
+
+
+@pytest.mark.parametrize(
+    ("condition", "months"),
+    [
+        (["<=", 3], [1, 2, 3]),
+        (["in", [9, "10"]], [9, 10]),
+        (["!=", 1], [*range(2, 13)]),
+        ([">", "10"], [11, 12]),
+        (["==", "02"], [2]),
+    ],
+)
+def test_a_filter_takes_a_padded_number_for_that_number(table, condition, months):
+    write(table, "month,label", [(f"{month:02}", 0) for month in range(1, 13)])
+    table.configure(filter=[["month", *condition]]).build()
+    assert [at for at, row in enumerate(table.ledger().values(), 1) if row["status"] == "kept"] == months

@@ -53,7 +53,7 @@ def write_project(root, index, train, val, **vocabulary):
     (root / "configs").mkdir(exist_ok=True)
     (root / "configs/train.yaml").write_text(
         "split:\n  train_path: ./data/splits/train.csv\n  val_path: .\\data\\splits\\val.csv\n"
-        "vocab: {path: ./vocab.json}\nmodel: {layers: 3}\ntrain:\n  batch_size: 4\n  lr: 1e-4\n"
+        "vocab: {path: ./vocab.json}\nmodel: {layers: !!python/tuple [3, 4]}\ntrain:\n  batch_size: 4\n  lr: 1e-4\n"
     )
     return root / "configs/train.yaml"
 

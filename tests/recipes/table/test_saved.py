@@ -61,6 +61,9 @@ SAVED = {
     "titles": {"a.csv": "label,,,,\nExported on 2 May; by label\n,,,,\n" + text()},
     "titles of two cells": {"a.csv": "Target,label\n" + text()},
     "totals": {"a.csv": text([*ROWS, ["Total", None, None, None, 4]])},
+    "totals above a note": {"a.csv": text([*ROWS, ["Total", None, None, None, 4], [], ["NA", *[None] * 4]])},
+    "totals in the index": {"a.csv": frame().to_csv() + "Total,9,,,,4\n"},
+    "json of lists": {"a.json": json.dumps(dict(zip(HEADER, zip(*ROWS, strict=True), strict=True)), default=str)},
     "month first with dots": {"a.csv": text(day="%m.%d.%Y")},
     "empty rows": {"a.csv": text([[], ROWS[0], [None] * 5, *ROWS[1:], [" "]])},
     "trailing separators": {"a.csv": text(lineterminator=",\n")},
@@ -158,3 +161,8 @@ def test_one_unreadable_file_blocks_among_many_good_rows(table, name, content, r
     message = table.blocked("failure_count")
     assert message.startswith(f"A whole file failed: {name}: ")
     assert reason in message
+
+
+def test_the_summary_names_data_that_no_recipe_reads(table):
+    save(table, {"a.csv": text(), "b.csv.zip": "", "c.xls": "", "notes.docx": ""})
+    assert "not read     2 files: b.csv.zip, c.xls\n" in table.pipeline("build").stdout
