@@ -71,7 +71,7 @@ def _dialect(sample: str, separator: str) -> dict[str, Any]:
     if (not fits and '\\"' in sample) or ("'" in sample and '"' not in sample):
         import clevercsv  # Slow to import.
 
-        if guess := clevercsv.Detector().detect(sample, delimiters=[separator]):
+        if guess := clevercsv.Detector().detect(sample.replace("\0", ""), delimiters=[separator]):
             escape = "\\" if guess.escapechar == "\\" and not fits else None
             return usual | {"quotechar": "'" if guess.quotechar == "'" and fits else '"', "escapechar": escape}
     return usual if fits or separator != "\t" else usual | {"quotechar": "\x1e"}  # Many TSV files quote nothing.

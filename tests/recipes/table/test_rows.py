@@ -44,6 +44,7 @@ def test_rows_are_the_same_wherever_blocks_end(monkeypatch, size):
         ("a.csv", 'n,label\n1,"a \\, b"\n2,C:\\new\n', ["a \\, b", "C:\\new"]),
         ("a.csv", 'n,label\n1,  indented\n2,"two\nlines"\n', ["  indented", "two\nlines"]),
         ("a.csv", 'n,a,b,label\n1,a,b,"Great\n2,a,b,a "b" c\n', ['"Great', 'a "b" c']),
+        ("a.csv", "n,label\n1,it's\n2,a\0b\n", ["it's", "a\0b"]),
         ("a.tsv", 'n\tlabel\n1\t"Hello" she said\n', ['"Hello" she said']),
         ("a.json", '{"label": {"0": "a", "1": "b"}}', ["a", "b"]),
         ("a.json", '{"label": "whole", "comments": [{"label": "part"}]}', ["whole"]),
