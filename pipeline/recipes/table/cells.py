@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pipeline.decoding import composed
 from pipeline.recipes.table.dates import MONTHS, WEEKDAYS, parse_dates
-from pipeline.recipes.table.numbers import Floats, floats, needs_point, parse_numbers, plain_numbers
+from pipeline.recipes.table.numbers import ACCOUNTANTS_ZERO, Floats, floats, needs_point, parse_numbers, plain_numbers
 from pipeline.recipes.tabular.rows import Rows
 from pipeline.store.tables import all_composed, as_arrow, distinct, numbers
 from pipeline.threads import once
@@ -90,7 +90,9 @@ class Cells:
         """Which of those may be a number or a date. The full patterns are slow, even to compile."""
         found = numbers(pc.match_substring_regex(self.distinct[0], _NO_WORD).fill_null(False))
         if found.any():
-            found = found & numbers(pc.match_substring_regex(self.distinct[0], r"\pN|(?i)^.?inf").fill_null(False))
+            found = found & numbers(
+                pc.match_substring_regex(self.distinct[0], rf"\pN|{ACCOUNTANTS_ZERO}|(?i)^.?inf").fill_null(False)
+            )
         return found
 
     @once
@@ -105,11 +107,13 @@ class Cells:
         if self.plain is not None:
             if way == "." or (way == "," and not (self.is_text and self.has_point)):
                 return self.plain
+            if way == "boolean":
+                return np.where(np.isin(self.plain, (0, 1)), self.plain, np.nan)
             if way != ",":
                 return np.full(len(self.plain), np.nan)
         values, codes = self.distinct
         if way == "boolean":
-            return floats(pc.index_in(pc.ascii_lower(values), pa.array(["false", "true"]))).take(codes)
+            return (floats(pc.index_in(pc.ascii_lower(values), pa.array(["false", "true", "0", "1"]))) % 2).take(codes)
         if not (likely := self._likely).any():
             return np.full(len(codes), np.nan)
         result = np.full(len(values), np.nan)

@@ -12,7 +12,9 @@ from pipeline.store.tables import numbers
 Floats = NDArray[np.float64]
 """NaN where a cell does not parse."""
 
-_DECORATION = r"^([-+]?)(?:US)?[$€£¥₹]\s?|\s?[$€£¥₹%]$"
+_CURRENCY = "(?:US)?[$€£¥₹]"
+_DECORATION = rf"^([-+]?){_CURRENCY}\s*|\s?[$€£¥₹%]$"
+ACCOUNTANTS_ZERO = rf"^{_CURRENCY}\s*-$|^-\s*{_CURRENCY}$"
 _GROUPING = "[ '\u2019]"
 
 
@@ -41,9 +43,9 @@ def plain_numbers(text: pa.Array) -> Floats | None:
 
 def parse_numbers(text: pa.Array, mark: str) -> Floats:
     """Also with thousands separators, a currency sign, a percent sign or an accountant's brackets."""
-    bare = pc.replace_substring_regex(
-        pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-"), r"^\((.*)\)$|^([^-]*)-$", r"-\1\2"
-    )
+    bare = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
+    bare = pc.replace_substring_regex(bare, ACCOUNTANTS_ZERO, "0")
+    bare = pc.replace_substring_regex(bare, rf"^(?:{_CURRENCY}\s*)?\((.*)\)$|^([^-]*)-$", r"-\1\2")
     scale = np.where(numbers(pc.ends_with(bare, "%").fill_null(False)), 100, 1)
     bare = pc.replace_substring_regex(bare, _DECORATION, r"\1")
     bare = pc.if_else(pc.match_substring_regex(bare, _PATTERNS[mark]), bare, None)

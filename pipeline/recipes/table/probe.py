@@ -73,6 +73,9 @@ def _probe_column(cells: Cells, is_label: bool) -> Tally:
                 tally["unclear"][kind] = cells.text[int(rows[0])].as_py()
     if any(not tally["ways"][way]["fractions"] for way in READINGS["number"] if way in tally["ways"]):
         tally["zeros"] = cells.has_leading_zeros()
+    values = tally["ways"].get(".", {})
+    if plain is not None and values.get("min", -1) >= 0 and values["max"] <= 1 and not values["fractions"]:
+        tally["ways"]["boolean"] = values  # Another file may write them as words.
     if cells.is_float32:
         tally["float32"] = True
     if is_label and plain is None:

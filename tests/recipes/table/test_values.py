@@ -275,3 +275,15 @@ def test_a_row_and_its_copy_in_float32_share_a_group_and_no_other_row_moves(tabl
         "changed": 0,
         "moved": 0,
     }
+
+
+def test_excels_accounting_format_gives_numbers(table):
+    cells = ["$(1,234.50)", " $ (2.50)", " $ -   ", " $   3.25 ", "-   €"]
+    write(table, "a,label", [(at, f'"{cell}"') for at, cell in enumerate(cells)]).build()
+    assert table.read()["labels"].tolist() == [-1234.5, -2.5, 0, 3.25, 0]
+
+
+def test_booleans_may_be_words_in_one_file_and_digits_in_another(table):
+    write(table, "a,label", [(1, "True"), (2, "False"), (3, 1)])
+    write(table, "a,label", [(4, 1), (5, 0)], name="b.csv").build()
+    assert (table.manifest.schema["task"], table.read()["labels"].tolist()) == ("binary", [1, 0, 1, 1, 0])
