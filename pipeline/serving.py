@@ -138,6 +138,8 @@ def _as_json(value: Any) -> Any:
         return None
     if isinstance(value, timedelta | np.timedelta64):
         return pd.Timedelta(value).total_seconds()
+    if isinstance(value, np.integer):
+        return int(value)
     return float(str(value)) if isinstance(value, np.floating | Decimal) else str(value)
 
 

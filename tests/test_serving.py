@@ -123,6 +123,13 @@ def test_new_cells_are_not_read_in_the_usual_way_where_training_had_the_other(ta
     )
 
 
+def test_real_numbers_are_never_unclear(table):
+    (table.source / "a.csv").write_text("a;label\n0,5;x\n10,5;x\n")
+    table.build()
+    x = inputs(prepare(table.store, [{"a": each} for each in (5.125, np.int64(3), np.float32(1.125), "")]))
+    assert x["features"].ravel().tolist() == pytest.approx([0.4625, 0.25, 0.0625, 0.5])
+
+
 def test_dicts_of_pandas_values_give_what_their_frame_does(table):
     frame = pd.DataFrame({"kind": ["a", None, "b"], "took": pd.to_timedelta([5, None, 70], "s"), "label": [0, 1, 0]})
     frame.to_parquet(table.source / "a.parquet")

@@ -46,11 +46,11 @@ def passes(build: Build, chunk: pa.ChunkedArray, position: pa.ChunkedArray, fail
         if condition.operator in _ORDERS:
             result = _compared(column, condition.operator, values[0]).fill_null(False)
         elif condition.operator in ("in", "not in"):
-            found = (pc.is_in(each.cast(values.type), values) for each in (column, unpadded(column)))
-            result = pc.not_equal(pc.or_(*found), condition.operator == "not in")
+            found = pc.is_in(unpadded(column).cast(values.type), unpadded(values))
+            result = pc.not_equal(found, condition.operator == "not in")
         else:
-            found = (pc.equal(each, values[0]) for each in (column, unpadded(column)))
-            result = pc.not_equal(pc.or_(*found), condition.operator == "!=").fill_null(False)
+            found = pc.equal(unpadded(column), unpadded(values)[0])
+            result = pc.not_equal(found, condition.operator == "!=").fill_null(False)
         met: Mask = numbers(result) | (failed & numbers(column.is_null()))
         return met
 

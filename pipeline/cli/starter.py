@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.config.models import DEMO
-from pipeline.errors import ConfigError, listing
+from pipeline.errors import ConfigError
 from pipeline.recipes.beatmaps.chart import MANIA, Chart
 from pipeline.recipes.beatmaps.sets import find_sets, is_chart, open_set
 from pipeline.recipes.captions.pairing import IMAGES
@@ -25,7 +25,9 @@ from pipeline.store.locations import joined
 from pipeline.store.records import find_column
 
 _SPLITS = {"train": "train(ing)?", "val": "val|valid|validation|dev|eval", "test": "test(ing)?"}
-_ENTRY = r"(?i)((?:.*[-_.])?(?:{}))(?:[-_]\d+(?:-of-\d+)?(?:-[0-9a-f]+)?)?(?:\.\w+)*"
+_ENTRY = r"(?i)((?:.*[-_.])?(?:{}))(?:[-_.\d].*)?"
+_OTHER_DATA = (".txt", ".md", ".token")
+_NO_DATA = (".", "__", "readme", "licen", "sample_submission")
 _LABELS = ("label", "labels", "target", "class", "y")
 _OPENING = "# `pipeline build` builds this, and `pipeline ui` shows it."
 _SETS_READ = 200
@@ -77,9 +79,10 @@ def _recognise(path: str, home: Path) -> Lines:
     recipe, options, comment = _kind(source)
     splits, others = _ready_made(source) if source.root == path else ({}, [])
     shown: Any = {name: [_shown(each, home) for each in paths] for name, paths in splits.items()}
-    note = "already split" + f"; left out: {listing([repr(each)[1:-1] for each in others])}" * bool(others)
-    if not splits or (others and recipe == "captions"):  # The others may be its listings.
-        shown, note, splits = _shown(path, home), "its own splits are mixed, and split anew" * bool(splits), {}
+    note = "already split"
+    if not splits or others:
+        warning = "all of it is split anew, also what is named as a split: `source` can name each" * bool(splits)
+        shown, note, splits = _shown(path, home), warning, {}
     else:
         recipe, options, comment = _kind(Source(splits["train"], home))
     lines: Lines = [("recipe", recipe, ""), ("source", shown, note), ("options", options, comment)]
@@ -88,11 +91,13 @@ def _recognise(path: str, home: Path) -> Lines:
 
 def _ready_made(source: Source) -> tuple[dict[str, list[str]], list[str]]:
     """The paths or globs of each split, where train and another are there, and the names of what else is."""
-    names = (file.name for file in source.files if "/" in file.name or file.name.lower().endswith((*ENDINGS, ".txt")))
-    data = [name for name in names if not name.lower().startswith((".", "readme", "licen", "__"))]
+    names = (
+        file.name for file in source.files if "/" in file.name or file.name.lower().endswith((*ENDINGS, *_OTHER_DATA))
+    )
+    data = [name for name in names if not name.lower().startswith(_NO_DATA)]
     top = posixpath.commonpath([posixpath.dirname(name) for name in data] or [""])
     entries = sorted({name.removeprefix(top and top + "/").partition("/")[0] for name in data})
-    found, others = {}, list(entries)
+    found, others = {}, [each for each in entries if not each.lower().startswith(_NO_DATA)]
     for split, pattern in _SPLITS.items():
         matches = [match for each in others if (match := re.fullmatch(_ENTRY.format(pattern), each))]
         own, stems = [match[0] for match in matches], {match[1] for match in matches}

@@ -108,7 +108,7 @@ def all_composed(column: Any) -> Any:
     return (pa.chunked_array([changed]) if isinstance(column, pa.ChunkedArray) else changed).take(as_arrow(codes))
 
 
-def unpadded(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+def unpadded(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """In a column of text, 007 and 7.0 become 7. Tools write a whole number in each of these ways."""
     if column.type != pa.string():
         return column

@@ -82,7 +82,7 @@ def test_a_wrong_guess_prints_no_warning(table):
 
 
 def test_a_file_that_is_read_otherwise_than_its_start_is_not_kept_under_a_right_schema(table):
-    write(table, "b.parquet", 1000)
+    write(table, "b.parquet", 1000, size=(("1,5", "2,5"),) * 2)
     assert read_once(write(table, **SURPRISES["the decimal mark shows late"])) == (1, 2)
 
 

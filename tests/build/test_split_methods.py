@@ -134,7 +134,7 @@ def test_a_whole_number_is_one_group_however_files_spell_it(table):
         (["in", [9, "10"]], [9, 10]),
         (["!=", 1], [*range(2, 13)]),
         ([">", "10"], [11, 12]),
-        (["==", "02"], [2]),
+        (["==", "002"], [2]),
     ],
 )
 def test_a_filter_takes_a_padded_number_for_that_number(table, condition, months):

@@ -49,14 +49,16 @@ def test_ready_made_splits_and_the_label_are_found(init):
             ["a_train", "b_train", "test"],
             {"train": ["source/data/a_train.csv", "source/data/b_train.csv"], "test": "source/data/test.csv"},
         ),
+        (["train_data", "test_data"], {"train": "source/data/train_data.csv", "test": "source/data/test_data.csv"}),
         (["trains", "tests"], "source"),
+        (["api", "dev", "training"], "source"),
     ],
 )
-def test_ready_made_splits_are_never_merged(space, init, names, expected):
+def test_ready_made_splits_are_kept_apart_where_they_are_all_the_data(space, init, names, expected):
     files = {f"source/data/{name}.csv": "id,cost\n1,2" if "sample" in name else "a,price\n1,2" for name in names}
     dataset = init("source", {"source/README.md": "A card.", **files})
     assert (dataset["source"], dataset["options"]) == (expected, {"label": "price"})
-    assert ("left out: sample_submission.csv" in space.config.read_text()) == ("sample_submission" in names)
+    assert ("split anew" in space.config.read_text()) == ("api" in names)
 
 
 @pytest.mark.parametrize("files", [{"source/a.txt": "Once"}, {"source/a.jsonl": '{"prompt": "a", "completion": "b"}'}])

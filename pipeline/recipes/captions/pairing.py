@@ -83,6 +83,7 @@ class _Finder:
         self._by_name = defaultdict(list)
         for file in Source([folder], Path()).ending(*IMAGES) if folder else self._own.values():
             self._by_name[caseless(posixpath.basename(file.name))].append(self._own.setdefault(file.location, file))
+        self._names_repeat = any(len(files) > 1 for files in self._by_name.values())
         self._folders = {
             joined(str(above)) for home in set(map(os.path.dirname, self._own)) for above in (home, *Path(home).parents)
         }
@@ -102,7 +103,7 @@ class _Finder:
         own = [
             home for home in self._usual_homes(file) if os.path.basename(home) == _part(file) and home in self._folders
         ]
-        if own and "/" not in name:  # A namesake elsewhere is another listing's image.
+        if own and "/" not in name and self._names_repeat:  # A namesake elsewhere is another listing's image.
             alike = [each for each in alike if any(is_below(each.location, home) for home in own)]
         if "/" in name:  # A path from another machine still says which of the source's folders it means.
             ends = (caseless(f"/{name}"), *(caseless(f"/{each.name}") for each in alike))

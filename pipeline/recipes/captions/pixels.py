@@ -40,7 +40,7 @@ def _as_bytes(values: NDArray[np.generic], transparent: int | None) -> NDArray[n
     """Values of 32 bits don't say what white is. It is the first usual one that they reach, or overshoot a little."""
     whites = [65535] if values.itemsize == 2 else [1, 255, 65535] if values.dtype.kind == "f" else [255, 65535]
     shades = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
-    most = shades.max(initial=0)
+    most = np.percentile(lit, 99) if len(whites) > 1 and len(lit := shades[shades > 0]) else 0  # Not a few highlights.
     if (white := next((each for each in whites if most <= 2 * each), None)) is None:
         raise Failed(f"unclear pixels: its values reach {most:g}. Save it with 8 or 16 bits")
     shades[(values == transparent) | (values == np.inf)] = white

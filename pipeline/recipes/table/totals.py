@@ -12,7 +12,7 @@ _MOST_NOTES = 5
 
 
 def without_totals(rows: Rows) -> Rows:
-    """Empties that line, which must not shape the schema either. Notes of one cell may follow it."""
+    """Empties that line, and any notes of one cell below it, which must not shape the schema either."""
     for first in (rows.margin, *list(rows.columns.values())[:1]):
         if first is None or first.type != pa.string():
             continue
@@ -23,7 +23,7 @@ def without_totals(rows: Rows) -> Rows:
         below = zip(*(each[at + 1 :].to_pylist() for each in rows.columns.values() if each is not first), strict=True)
         if not any(filled(cell for cell in row if cell is not None) for row in below):
             emptied = {
-                name: pa.concat_arrays([each[:at], pa.nulls(1, each.type), each[at + 1 :]])
+                name: pa.concat_arrays([each[:at], pa.nulls(rows.size - at, each.type)])
                 for name, each in rows.columns.items()
             }
             return replace(rows, columns=emptied, totals=at)

@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from pipeline.recipes import limits
 from pipeline.recipes.protocol import Failed
-from pipeline.recipes.tabular.dialect import Shape, find_shape, is_strict
+from pipeline.recipes.tabular.dialect import Shape, find_shape, judge_quote
 from pipeline.recipes.tabular.rows import (
     HEADER_WITHIN,
     Rows,
@@ -105,20 +105,20 @@ def _parse(block: str, rest: Iterable[str], shape: Shape, line: int) -> tuple[Ro
         shape.dialect["delimiter"],
     )
     reader, rows, broken = csv.reader(feed(), **dialect), list[list[str]](), {}
-    doubts: dict[int, str] = {}
+    doubts, has_long_cells = list[str](), False
     while reader.line_num < len(lines):
         held.clear()
         found = [next(reader)]
         if len(held) > 1:  # A stray quote would turn all rows up to the next one into a single cell.
-            first, is_closed = line + reader.line_num - len(held) + 1, is_strict(held, dialect)
-            apart = [each.rstrip("\n").split(separator) for each in held]
-            may_be_rows = (separator != "," or size > 3) and set(map(len, apart)) == {shape.width} - {1}
-            if may_be_rows and not (is_closed and len(found[0]) in (size, shape.width)):
-                found = apart
-            elif not is_closed:
+            first, verdict = line + reader.line_num - len(held) + 1, judge_quote(held, found[0], shape, dialect)
+            if verdict == "open":
                 raise Failed(f"stray quote: one is opened on line {first} and not closed at the end of a cell")
-            elif may_be_rows and len({tuple(map(_is_number, row)) for row in apart}) == 1:
-                doubts[len(rows)] = f"lines {first} to {first + len(held) - 1} may be one row or {len(held)}"
+            if verdict == "stray":
+                found = [each.rstrip("\n").split(separator) for each in held]
+            doubts += [f"lines {first} to {first + len(held) - 1} may be one row or {len(held)}"] * (
+                verdict == "unclear"
+            )
+            has_long_cells |= verdict == "cell"
         for row in found:
             whole = len(row) >= shape.width or (len(row) >= size and row[size - 1].strip())
             if filled(row[size:]) or (not whole and filled(row)):
@@ -127,15 +127,10 @@ def _parse(block: str, rest: Iterable[str], shape: Shape, line: int) -> tuple[Ro
                     f"wrong cell count: line {line + reader.line_num} has {cells}, and the header {size}"
                 )
             rows.append(row[:size] if whole and len(rows) not in broken else [""] * size)
-    others = (cell for at, row in enumerate(rows) if at not in doubts for cell in row)
-    if doubts and not any(separator in cell or "\n" in cell for cell in others):  # Nothing shows that cells are quoted.
-        raise Failed(f"stray quote: {doubts[min(doubts)]}. Remove it, or save the file as JSON Lines or Parquet")
+    if doubts and not has_long_cells:
+        raise Failed(f"stray quote: {doubts[0]}. Remove it, or save the file as JSON Lines or Parquet")
     columns = [pa.array(column, pa.string()) for column in (zip(*rows, strict=True) if rows else [()] * size)]
     return _rows(columns, shape, broken), reader.line_num
-
-
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+\d.,]+", cell.strip()))
 
 
 def _blank(column: pa.Array) -> Any:

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Literal
 
 from pipeline.recipes.tabular.rows import HEADER_WITHIN, Wanted, check_columns, column_names, filled
 
@@ -33,7 +33,8 @@ def _heads_rows(lines: list[str], at: int, separator: str) -> bool:
     if sum(line.count('"') for line in lines[:at]) % 2:
         return False
     header, *rows = filter(filled, csv.reader(lines[at:], delimiter=separator, skipinitialspace=True))
-    return 2 * sum(len(row) >= len(header) for row in rows) > len(rows)
+    width = max(len(header) - (not header[-1]), 2)
+    return 2 * sum(len(row) >= width for row in rows) > len(rows)
 
 
 def find_shape(lines: list[str], wanted: Wanted) -> tuple[Shape, int]:
@@ -67,7 +68,7 @@ def find_shape(lines: list[str], wanted: Wanted) -> tuple[Shape, int]:
 def _dialect(sample: str, separator: str) -> dict[str, Any]:
     """The usual one, unless the sample doesn't fit it."""
     usual = {"delimiter": separator, "quotechar": '"', "escapechar": None, "skipinitialspace": True}
-    fits = is_strict(sample.split("\n"), usual, "unexpected end")
+    fits = _is_strict(sample.split("\n"), usual, "unexpected end")
     if (not fits and '\\"' in sample) or ("'" in sample and '"' not in sample):
         import clevercsv  # Slow to import.
 
@@ -77,7 +78,7 @@ def _dialect(sample: str, separator: str) -> dict[str, Any]:
     return usual if fits or separator != "\t" else usual | {"quotechar": "\x1e"}  # Many TSV files quote nothing.
 
 
-def is_strict(lines: list[str], dialect: dict[str, Any], forgiven: str | None = None) -> bool:
+def _is_strict(lines: list[str], dialect: dict[str, Any], forgiven: str | None = None) -> bool:
     """Whether each quote is closed at the end of a cell, spaces aside."""
     padding = re.compile(f"{dialect['quotechar']} +(?={re.escape(dialect['delimiter'])}|$)")
     try:
@@ -85,3 +86,20 @@ def is_strict(lines: list[str], dialect: dict[str, Any], forgiven: str | None = 
     except csv.Error as error:
         return forgiven is not None and forgiven in str(error)
     return True
+
+
+def judge_quote(
+    lines: list[str], row: list[str], shape: Shape, dialect: dict[str, Any]
+) -> Literal["cell", "stray", "open", "unclear"]:
+    """Whether the quote that made one row of these lines holds a cell, or is a stray one between whole rows."""
+    separator, is_closed = dialect["delimiter"], _is_strict(lines, dialect)
+    apart = [line.rstrip("\n").split(separator) for line in lines if line != "\n"]
+    if (separator == "," and len(shape.names) <= 3) or set(map(len, apart)) != {shape.width} - {1}:
+        return "cell" if is_closed else "open"
+    is_mark = (dialect["quotechar"],) * 2 in zip(apart[0], apart[-1], strict=True)  # A ditto, or a word of its own.
+    if is_mark or not is_closed or len(row) not in (len(shape.names), shape.width):
+        return "stray"
+    if "".join(lines).count(dialect["quotechar"]) > 2:  # Its writer quotes other cells, or doubles quotes.
+        return "cell"
+    first, *others = ([bool(re.fullmatch(r"[-+\d.,]+", cell.strip())) for cell in cells] for cells in apart)
+    return "unclear" if first in others else "cell"  # Rows would have their numbers in the same columns.

@@ -207,10 +207,6 @@ def _value(text: str) -> Any:
         return error
 
 
-def _is_numbered(column: Any) -> bool:
-    return isinstance(column, dict) and all(map(str.isdigit, column))
-
-
 def _objects(document: Any, wanted: Wanted) -> list[Any]:
     """A list of rows, by itself or as an object's one list. Or an object of columns: lists, or as pandas writes."""
     if isinstance(document, ValueError):
@@ -219,12 +215,15 @@ def _objects(document: Any, wanted: Wanted) -> list[Any]:
         return document if isinstance(document, list) else [document]
     if {"columns", "data"} <= document.keys() and all(isinstance(row, list) for row in document["data"]):
         return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
-    if (len(document) > 1 or wanted.is_in(document)) and all(map(_is_numbered, document.values())):
+    is_named = bool(wanted.columns) and wanted.is_in(document)
+    if (is_named or len(document) > 1) and all(
+        isinstance(each, dict) and (is_named or all(map(str.isdigit, each))) for each in document.values()
+    ):
         labels = dict.fromkeys(label for column in document.values() for label in column)
         return [{name: column.get(label) for name, column in document.items()} for label in labels]
     lists = [each for each in document.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
     sizes = {len(each) if isinstance(each, list) else 0 for each in document.values()}
-    if not lists and len(sizes) == 1 and all(sizes):
+    if len(lists) < (len(document) if is_named else 1) and len(sizes) == 1 and all(sizes):
         return [dict(zip(document, row, strict=True)) for row in zip(*document.values(), strict=True)]
     return lists[0] if len(lists) == 1 and not wanted.is_in(document) else [document]
 

@@ -119,6 +119,8 @@ def column_names(header: Iterable[Any]) -> list[str]:
 def from_values(values: Sequence[Any]) -> pa.Array:
     """Python's values: as numbers where all are, and otherwise as the text that a CSV file would hold."""
     kinds = set(map(type, values)) - {type(None)}
+    if float in kinds and str in kinds and "" in values:  # As text, 5.125 could be read in two ways.
+        return from_values([None if value == "" else value for value in values])
     if kinds and kinds <= {int, float} and all(abs(value) < 2**53 for value in values if type(value) is int):
         return pa.array(values, pa.float64() if float in kinds else pa.int64())
     try:

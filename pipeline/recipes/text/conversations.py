@@ -2,6 +2,7 @@
 
 import json
 from bisect import bisect_left
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,9 @@ def messages_of(row: dict[str, str | None], serving: bool) -> Messages:
         if listed := row.get("messages") or row.get("conversations"):
             messages = [_message(each) for each in json.loads(listed)]
         else:
-            # Beside an instruction, `prompt` is the whole row in some model's format, answer and all.
-            asking = ("instruction", "input", "context") if row.get("instruction") else ("input", "prompt")
-            prompt = "\n\n".join(filter(None, map(row.get, asking)))
+            parts = [row.get(name) or "" for name in ("instruction", "input", "context", "prompt")]
+            is_formatted = parts[0] and parts[0] in parts[-1]  # The whole row in some model's format, answer and all.
+            prompt = "\n\n".join(filter(None, parts[:-1] if is_formatted else parts))
             turns = [
                 *json.loads(row.get("history") or "[]"),
                 (prompt, row.get("output") or row.get("completion") or ""),
@@ -82,10 +83,19 @@ def _message(written: dict[str, Any]) -> dict[str, Any]:
     return {"role": _ROLES.get(role.lower(), role.lower()), "content": content or "", **extra}
 
 
+def _schemas(tools: str | None) -> Messages | None:
+    """A column of that name may hold something else, such as the tools' names."""
+    with suppress(ValueError, RecursionError):
+        found = each if isinstance(each := json.loads(tools or "[]"), list) else [each]
+        if found and all(isinstance(tool, dict) for tool in found):
+            return found
+    return None
+
+
 def tokenize(messages: Messages, tokenizer: Tokenizer, tools: str | None) -> tuple[Ids, NDArray[np.bool_]]:
     """The ids, and which of them are learned."""
     if isinstance(tokenizer, HuggingFace) and tokenizer.has_template:
-        ids, learned = _by_template(messages, tokenizer, tools)
+        ids, learned = _by_template(messages, tokenizer, _schemas(tools))
         if tokenizer.eos in ids[np.flatnonzero(~learned).max(initial=0) :]:
             return ids, learned
         return np.append(ids, tokenizer.eos), np.append(learned, True)
@@ -105,28 +115,28 @@ def tokenize(messages: Messages, tokenizer: Tokenizer, tools: str | None) -> tup
     return np.concatenate([ids for ids, _ in parts]), np.concatenate([np.full(len(ids), flag) for ids, flag in parts])
 
 
-def _by_template(messages: Messages, tokenizer: HuggingFace, tools: str | None) -> tuple[Ids, NDArray[np.bool_]]:
+def _by_template(messages: Messages, tokenizer: HuggingFace, tools: Messages | None) -> tuple[Ids, NDArray[np.bool_]]:
     """An answer is what follows its prompt. Few templates mark their answers themselves."""
-    template = str(tokenizer.own.chat_template)
 
-    def render(count: int, prompting: bool = False) -> str:
+    def render(some: Messages, prompting: bool = False) -> str:
         try:
-            offered = (json.loads(tools) or None) if tools and "tools" in template else None
-            write = tokenizer.own.apply_chat_template
-            return str(write(messages[:count], offered, tokenize=False, add_generation_prompt=prompting))
+            return str(tokenizer.own.apply_chat_template(some, tools, tokenize=False, add_generation_prompt=prompting))
         except Exception as error:
             raise Failed(f"refused by the chat template: {error}") from error
 
-    whole, end = render(len(messages)), 0
-    if any("tool_calls" in each for each in messages) and "tool_calls" not in template:
+    whole, end = render(messages), 0
+    if any("tool_calls" in each for each in messages) and "tool_calls" not in str(tokenizer.own.chat_template):
         raise Failed(_NO_TOOLS)
-    for each in messages:
-        if each["role"] not in ("system", "user", "assistant", "tool") and each["content"].strip() not in whole:
-            raise Failed(f"refused by the chat template: it leaves out the role {each['role']!r}")
+    for role in sorted({each["role"] for each in messages if each["content"]} - {"system", "user", "assistant"}):
+        if (
+            render([each | {"content": each["content"] + "?"} if each["role"] == role else each for each in messages])
+            == whole
+        ):
+            raise Failed(f"refused by the chat template: it leaves out the role {role!r}")
     ids, offsets = tokenizer.encode_with_offsets(whole)
     learned = np.zeros(len(ids), bool)
     for at in (at for at, message in enumerate(messages) if at and _is_learned(message)):
-        asked, so_far = render(at, True), render(at + 1)
+        asked, so_far = render(messages[:at], True), render(messages[: at + 1])
         start = max(_agreeing(asked, whole), end)
         if whole.startswith(so_far):
             end = len(so_far)

@@ -31,7 +31,7 @@ IGNORED = -100
 
 _PLAIN = (".txt", ".md", ".txt.gz", ".md.gz")
 _LIKE_MESSAGES = re.compile(r"""(?s)\s*\[\s*\{.*?["'](role|from)["']\s*:""")
-_NOTES = re.compile(r"(?i)(^|/)(readme|licen[cs]e)\.(md|txt)$")
+_NOTES = re.compile(r"(?i)^(readme|licen[cs]e)\.(md|txt)$")
 _PARTS = 256  # Of a long file, in one chunk.
 _METADATA: dict[str, type] = {"tokens": int, "characters": int, "turns": int}
 

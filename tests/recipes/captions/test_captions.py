@@ -193,6 +193,10 @@ def test_a_missing_image_takes_no_namesake_from_another_listings_folder(space):
     picture(2).save(space.source / "train/2.png")
     assert "2.png: image missing: captions_val.csv" in space.blocked("failure_count")
     assert space.ledger()["train/2.png"]["samples"] == 1
+    (space.source / "val/1.png").rename(space.source / "val/3.png")  # Each name now means one image.
+    (space.source / "captions_val.csv").write_text("image,text\n3.png,val\n2.png,val")
+    space.build()
+    assert space.ledger()["train/2.png"]["samples"] == 2
 
 
 @pytest.mark.parametrize(
@@ -215,6 +219,8 @@ def test_a_list_of_captions_is_not_misread(space, name, content):
 def test_a_deep_images_transparent_shade_is_white_and_values_past_any_white_fail(tmp_path):
     Image.fromarray(np.array([[0, 257]], np.uint16)).save(tmp_path / "a.png", transparency=0)
     assert np.asarray(read_image(tmp_path / "a.png"))[0, :, 0].tolist() == [255, 1]
+    Image.fromarray(np.array([[0.2] * 200 + [2.5]], np.float32)).save(tmp_path / "a.tif")
+    assert np.asarray(read_image(tmp_path / "a.tif"))[0, -2:, 0].tolist() == [51, 255]
     Image.new("F", (2, 2), 1e6).save(tmp_path / "a.tif")
     with pytest.raises(Failed, match="unclear pixels"):
         read_image(tmp_path / "a.tif")

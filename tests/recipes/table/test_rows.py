@@ -44,6 +44,12 @@ def test_rows_are_the_same_wherever_blocks_end(monkeypatch, size):
         ("a.csv", 'n,label\n1,"a \\, b"\n2,C:\\new\n', ["a \\, b", "C:\\new"]),
         ("a.csv", 'n,label\n1,  indented\n2,"two\nlines"\n', ["  indented", "two\nlines"]),
         ("a.csv", 'n,a,b,label\n1,a,b,"Great\n2,a,b,a "b" c\n', ['"Great', 'a "b" c']),
+        ("a.tsv", 'label\ttag\n"\tO\n5\tN\n\nhe\tO\n"\tO\n', ['"', "5", "he", '"']),
+        ("a.csv", 'n,a,label,b\n1,x,"b, c",x\n2,x,",x\n3,x,",x\n', ["b, c", '"', '"']),
+        ("a.tsv", '"n"\t"label"\n"a"\t"b\nc\td"\n', ["b\nc\td"]),
+        ("a.csv", "Label\nn,a,label,\n1,2,x\n3,4,y\n", ["x", "y"]),
+        ("a.json", '{"label": {"p": "a", "q": "b"}, "n": {"p": 1, "q": 2}}', ["a", "b"]),
+        ("a.json", '{"label": ["a", "b"], "meta": [{"n": 1}, {"n": 2}]}', ["a", "b"]),
         ("a.csv", "n,label\n1,it's\n2,a\0b\n", ["it's", "a\0b"]),
         ("a.tsv", 'n\tlabel\n1\t"Hello" she said\n', ['"Hello" she said']),
         ("a.json", '{"label": {"0": "a", "1": "b"}}', ["a", "b"]),
@@ -82,10 +88,12 @@ def test_one_cell_that_looks_like_rows_or_a_header_stays_a_cell(separator, heade
     assert read(written(rows, delimiter=separator)) == rows
 
 
-def test_lines_that_may_be_one_row_or_several_are_refused_unless_other_cells_are_quoted():
+def test_lines_that_may_be_one_row_or_several_are_refused_unless_other_cells_span_lines():
     text = 'n\tlabel\n1\t"Great\n2\tfine\n3\t5"\n'
     with pytest.raises(Failed, match="lines 2 to 4 may be one row or 3"):
         read(text)
+    with pytest.raises(Failed, match="lines 2 to 5 may be one row or 4"):
+        read(text.replace("2\tfine", "\tfine\n") + '4\t"a\tb"\n')
     assert read(text + '4\t"a\nb"\n')[1:] == [["1", "Great\n2\tfine\n3\t5"], ["4", "a\nb"]]
 
 

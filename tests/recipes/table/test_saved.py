@@ -61,7 +61,7 @@ SAVED = {
     "titles": {"a.csv": "label,,,,\nExported on 2 May; by label\n,,,,\n" + text()},
     "titles of two cells": {"a.csv": "Target,label\n" + text()},
     "totals": {"a.csv": text([*ROWS, ["Total", None, None, None, 4]])},
-    "totals above a note": {"a.csv": text([*ROWS, ["Total", None, None, None, 4], [], ["NA", *[None] * 4]])},
+    "totals above a note": {"a.csv": text([*ROWS, ["Total", None, None, None, 4], [], ["Source: sales", *[None] * 4]])},
     "totals in the index": {"a.csv": frame().to_csv() + "Total,9,,,,4\n"},
     "json of lists": {"a.json": json.dumps(dict(zip(HEADER, zip(*ROWS, strict=True), strict=True)), default=str)},
     "month first with dots": {"a.csv": text(day="%m.%d.%Y")},

@@ -83,3 +83,8 @@ def test_a_message_that_the_template_leaves_out_fails_its_row(space):
     row = {"messages": [said("narrator", "once"), said("user", "q"), said("assistant", "a")]}
     (space.source / "a.jsonl").write_text(json.dumps(row))
     assert "leaves out the role 'narrator'" in space.blocked("failure_count")
+
+
+@pytest.mark.parametrize("tools", [["search"], "hammer", []])
+def test_a_column_of_tools_that_holds_no_schemas_is_passed_over(space, tools):
+    assert learned(space, {"tools": tools, "prompt": "q", "completion": "a"})[0] == "U:q$A:()a$"

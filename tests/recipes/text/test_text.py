@@ -91,6 +91,8 @@ def test_no_token_is_lost_and_no_split_is_mixed(space, seed):
         {"conversations": [{"from": "human", "value": "Hi\n\nyou"}, {"from": "gpt", "value": "Yo"}]},
         {"instruction": "Hi", "input": "you", "output": "Yo"},
         {"instruction": "Hi", "context": "you", "output": "Yo", "prompt": "### Hi you ### Yo"},
+        {"instruction": "Hi", "prompt": "you", "output": "Yo"},
+        {"context": "Hi", "prompt": "you", "completion": "Yo"},
         {"prompt": "Hi\n\nyou", "completion": "Yo"},
     ],
 )
@@ -233,6 +235,7 @@ def test_a_datasets_readme_is_no_document_unless_its_like_are(space):
     (space.source / "README.md").write_text("A card.")
     build(space, [{"text": "a"}])
     assert list(space.ledger()) == ["a.jsonl:1"]
-    (space.source / "guide.md").write_text("A page.")
+    (space.source / "tool").mkdir()
+    (space.source / "tool/README.md").write_text("A page.")
     space.build()
     assert len(space.ledger()) == 3
