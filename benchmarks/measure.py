@@ -124,7 +124,7 @@ def report(work: str, ours: str, peer: str, ratio: float, goal: float | None = N
     met = goal is None or (ratio <= goal if at_most else ratio >= goal)
     target = "" if goal is None else f"{'at most ' * at_most}{goal:g}x{'' if met else ', **missed**'}"
     is_race = goal and goal >= 1 and not at_most and "MB" not in ours
-    bar = (f"{work}: {peer.rpartition(':')[0].replace('`', '')}", ratio, goal or 0)
+    bar = (f"{work}: {peer.rpartition(':')[0]}".replace("`", ""), ratio, goal or 0)
     record("ratios", [work, ours, peer, f"{ratio:.2f}x", target], bar if is_race else None)
 
 
