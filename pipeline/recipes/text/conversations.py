@@ -17,7 +17,7 @@ LAYOUTS = (("messages",), ("conversations",), ("instruction", "output"), ("promp
 """The columns that make a row a conversation."""
 OPTIONAL = ("system", "input", "context", "history", "tools")
 
-_ROLES = {"human": "user", "developer": "system", "observation": "tool"}
+_ROLES = {"human": "user", "developer": "system", "observation": "tool", "function": "tool"}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "model", "bot"), "assistant")
 _CARRIED = ("tool_calls", "tool_call_id", "name", "reasoning_content", "thinking")
 TO_COME = "\ue000"
@@ -73,9 +73,12 @@ def _message(written: dict[str, Any]) -> dict[str, Any]:
     if isinstance(content, list):
         content = "".join(part["text"] for part in content)
     extra = {name: written[name] for name in _CARRIED if written.get(name)}
+    calls = written.get("function_call")  # OpenAI's older form.
     if role.lower() == "function_call":  # ShareGPT's: one call, or a list of them.
-        calls = each if isinstance(each := json.loads(content or ""), list) else [each]
-        role, content, extra["tool_calls"] = "assistant", "", [{"type": "function", "function": call} for call in calls]
+        role, content, calls = "assistant", "", json.loads(content or "")
+    if calls:
+        listed = calls if isinstance(calls, list) else [calls]
+        extra["tool_calls"] = [{"type": "function", "function": call} for call in listed]
     if not isinstance(content, str) and not (content is None and extra):
         raise TypeError(content)
     if written.get("weight") == 0:

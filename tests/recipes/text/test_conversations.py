@@ -50,6 +50,15 @@ def learned(space, row):
     [
         {"tools": [{"name": "f"}], "messages": [said("user", "q"), CALL, said("tool", "5"), said("assistant", "a")]},
         {
+            "tools": [{"name": "f"}],
+            "messages": [
+                said("user", "q"),
+                said("assistant", "", function_call={"name": "f"}),
+                said("function", "5"),
+                said("assistant", "a"),
+            ],
+        },
+        {
             "tools": '[{"name": "f"}]',
             "conversations": shared(
                 ("human", "q"), ("function_call", '{"name": "f"}'), ("observation", "5"), ("gpt", "a")
