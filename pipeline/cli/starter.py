@@ -76,15 +76,15 @@ def _recognise(path: str, home: Path) -> Lines:
     source = Source([path], home, home / "store")
     if source.missing:
         raise ConfigError(f"Nothing is at {path}.")
-    recipe, options, comment = _kind(source)
     splits, others = _ready_made(source) if source.root == path else ({}, [])
-    shown: Any = {name: [_shown(each, home) for each in paths] for name, paths in splits.items()}
-    note = "already split"
-    if not splits or others:
-        warning = "all of it is split anew, also what is named as a split: `source` can name each" * bool(splits)
-        shown, note, splits = _shown(path, home), warning, {}
-    else:
-        recipe, options, comment = _kind(Source(splits["train"], home))
+    shown: Any = _shown(path, home)
+    note = ""
+    if others:
+        splits, note = {}, "all of it is split anew, also what is named as a split: `source` can name each"
+    elif splits:
+        shown = {name: [_shown(each, home) for each in paths] for name, paths in splits.items()}
+        source, note = Source(splits["train"], home), "already split"
+    recipe, options, comment = _kind(source)
     lines: Lines = [("recipe", recipe, ""), ("source", shown, note), ("options", options, comment)]
     return lines if "val" in splits else [*lines, ("split", {"val": 0.1}, "related records always share a split")]
 

@@ -35,7 +35,7 @@ class SplitDataset(Dataset[Any]):
         self.chain, self.maps = chain, Maps(chain)
         fields = chain.samples.fields
         self._sides = [[name for name in fields if fields[name].target == target] for target in (False, True)]
-        size = sum(field.sample_bytes for field in fields.values())
+        size = chain.samples.reader.small_bytes + chain.samples.reader.large_bytes
         self._most_ahead = max(min(_AHEAD_SAMPLES, _AHEAD_BYTES // max(size, 1)), 1)
         self._ahead = -1, list[Row]()  # One value, so that threads may share it.
 
@@ -62,8 +62,7 @@ class SplitDataset(Dataset[Any]):
         return [(block.read(at, at + 1), 0) for at in range(len(numbers))]  # A sequence by itself has no padding.
 
     def _sample(self, number: int, batch: Batch, row: int, own: Own = torch.from_numpy) -> Any:
-        x, y = [{name: own(batch[name][row, ...]) for name in names} for names in self._sides]
-        return self.maps.sample((x, y), 0, number)
+        return self.maps.sample(self.pair(batch, lambda values: own(values[row, ...])), 0, number)
 
     def __getitems__(self, indices: Any) -> Any:
         """A finished batch for a ticket. Any other `DataLoader` asks with a list, and gets samples."""

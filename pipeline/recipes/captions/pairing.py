@@ -100,10 +100,8 @@ class _Finder:
         alike = self._by_name.get(caseless(posixpath.basename(name)), [])
         if not self._folder and os.path.dirname(file.location) in self._folders:  # It describes the images around it.
             alike = [each for each in alike if is_below(each.location, os.path.dirname(file.location))]
-        own = [
-            home for home in self._usual_homes(file) if os.path.basename(home) == _part(file) and home in self._folders
-        ]
-        if own and "/" not in name and self._names_repeat:  # A namesake elsewhere is another listing's image.
+        if self._names_repeat and "/" not in name and (own := self._own_homes(file)):
+            # A namesake elsewhere is another listing's image.
             alike = [each for each in alike if any(is_below(each.location, home) for home in own)]
         if "/" in name:  # A path from another machine still says which of the source's folders it means.
             ends = (caseless(f"/{name}"), *(caseless(f"/{each.name}") for each in alike))
@@ -115,6 +113,11 @@ class _Finder:
         if not alike:
             raise Failed(f"image missing: {file.name} names it. Put it in the source, or set `options.images`")
         return alike[0]
+
+    def _own_homes(self, file: File) -> list[str]:
+        """The folders of images that a listing is named after."""
+        part = _part(file)
+        return [home for home in self._usual_homes(file) if os.path.basename(home) == part and home in self._folders]
 
     def _usual_homes(self, file: File) -> list[str]:
         if file not in self._homes:

@@ -115,10 +115,10 @@ def _parse(block: str, rest: Iterable[str], shape: Shape, line: int) -> tuple[Ro
                 raise Failed(f"stray quote: one is opened on line {first} and not closed at the end of a cell")
             if verdict == "stray":
                 found = [each.rstrip("\n").split(separator) for each in held]
-            doubts += [f"lines {first} to {first + len(held) - 1} may be one row or {len(held)}"] * (
-                verdict == "unclear"
-            )
-            has_long_cells |= verdict == "cell"
+            elif verdict == "unclear":
+                doubts.append(f"lines {first} to {first + len(held) - 1} may be one row or {len(held)}")
+            else:
+                has_long_cells = True
         for row in found:
             whole = len(row) >= shape.width or (len(row) >= size and row[size - 1].strip())
             if filled(row[size:]) or (not whole and filled(row)):

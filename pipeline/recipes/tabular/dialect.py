@@ -93,9 +93,11 @@ def judge_quote(
 ) -> Literal["cell", "stray", "open", "unclear"]:
     """Whether the quote that made one row of these lines holds a cell, or is a stray one between whole rows."""
     separator, is_closed = dialect["delimiter"], _is_strict(lines, dialect)
-    apart = [line.rstrip("\n").split(separator) for line in lines if line != "\n"]
-    if (separator == "," and len(shape.names) <= 3) or set(map(len, apart)) != {shape.width} - {1}:
+    lines = [line for line in lines if line != "\n"]
+    widths = (line.count(separator) + 1 for line in lines)
+    if (separator == "," and len(shape.names) <= 3) or set(widths) != {shape.width} - {1}:
         return "cell" if is_closed else "open"
+    apart = [line.rstrip("\n").split(separator) for line in lines]
     is_mark = (dialect["quotechar"],) * 2 in zip(apart[0], apart[-1], strict=True)  # A ditto, or a word of its own.
     if is_mark or not is_closed or len(row) not in (len(shape.names), shape.width):
         return "stray"

@@ -68,6 +68,10 @@ def _turn(role: str, text: str) -> Messages:
     return [{"role": role, "content": text}]
 
 
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def _message(written: dict[str, Any]) -> dict[str, Any]:
     role, content = written.get("role") or written["from"], written.get("content", written.get("value"))
     if isinstance(content, list):
@@ -77,8 +81,7 @@ def _message(written: dict[str, Any]) -> dict[str, Any]:
     if role.lower() == "function_call":  # ShareGPT's: one call, or a list of them.
         role, content, calls = "assistant", "", json.loads(content or "")
     if calls:
-        listed = calls if isinstance(calls, list) else [calls]
-        extra["tool_calls"] = [{"type": "function", "function": call} for call in listed]
+        extra["tool_calls"] = [{"type": "function", "function": call} for call in _listed(calls)]
     if not isinstance(content, str) and not (content is None and extra):
         raise TypeError(content)
     if written.get("weight") == 0:
@@ -89,7 +92,7 @@ def _message(written: dict[str, Any]) -> dict[str, Any]:
 def _schemas(tools: str | None) -> Messages | None:
     """A column of that name may hold something else, such as the tools' names."""
     with suppress(ValueError, RecursionError):
-        found = each if isinstance(each := json.loads(tools or "[]"), list) else [each]
+        found = _listed(json.loads(tools or "[]"))
         if found and all(isinstance(tool, dict) for tool in found):
             return found
     return None
@@ -131,10 +134,8 @@ def _by_template(messages: Messages, tokenizer: HuggingFace, tools: Messages | N
     if any("tool_calls" in each for each in messages) and "tool_calls" not in str(tokenizer.own.chat_template):
         raise Failed(_NO_TOOLS)
     for role in sorted({each["role"] for each in messages if each["content"]} - {"system", "user", "assistant"}):
-        if (
-            render([each | {"content": each["content"] + "?"} if each["role"] == role else each for each in messages])
-            == whole
-        ):
+        changed = [each | {"content": each["content"] + "?"} if each["role"] == role else each for each in messages]
+        if render(changed) == whole:
             raise Failed(f"refused by the chat template: it leaves out the role {role!r}")
     ids, offsets = tokenizer.encode_with_offsets(whole)
     learned = np.zeros(len(ids), bool)
