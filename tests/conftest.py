@@ -7,6 +7,11 @@ from tests.support.songs import write_library
 from tests.support.workspace import Workspace
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Keep files' bytes out of tests' names: archives hold the time, and parallel workers must agree on the names."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch, tmp_path_factory):
     for name in ("PIPELINE_CONFIG", "PIPELINE_PUBLISH", "DAGSTER_HOME", "PIPELINE_CACHE_SIZE"):
