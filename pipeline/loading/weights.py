@@ -7,16 +7,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pipeline.errors import suggest
-from pipeline.loading.order import Positions, keyed_fraction
+from pipeline.loading.order import Positions, keyed_fraction, permute
 from pipeline.loading.origins import Origins
 from pipeline.loading.samples import Samples, counting
 from pipeline.store.records import find_column
 from pipeline.store.runs import Whole, offsets
 from pipeline.store.tables import as_arrow, distinct, or_else
 
+_GOLDEN = (5**0.5 - 1) / 2  # No number is further from all fractions.
+
 
 class Weights:
-    """Lays the samples end to end, each as wide as its weight, and takes evenly spaced points along them.
+    """Shares out an epoch's slots: first among runs of samples, and then within each run.
 
     An epoch keeps its length, and holds each sample its due number of times, rounded up or down by chance.
     Neighbouring slots give neighbouring samples, so a buffered shuffle still reads in long runs.
@@ -29,20 +31,46 @@ class Weights:
         used = (weights > 0) & (counts > 0)
         self.name, self._size = name, int(counts.sum())
         self._firsts, self._counts, self._weights = offsets(counts)[used], counts[used], weights[used]
-        self._edges = np.append(0, np.cumsum(self._weights * self._counts))
+        # Evenly spaced points round the runs' dues. In the rows' own order they would keep step with any pattern there,
+        # so the runs lie shuffled, with equal weights together: each class then gets its share to within one.
+        shuffled = permute(np.arange(len(self._counts)), len(self._counts), "weights")
+        self._order = shuffled[np.argsort(self._weights[shuffled], kind="stable")]
+        self._edges = np.cumsum((self._weights * self._counts)[self._order])
+        self._has_long_runs = bool(self._counts.max() > 1)
+        self._drawn: tuple[str, Whole] | None = None  # One value, so that threads may share it.
 
     def samples(self, slots: Positions, key: str) -> Positions:
-        points = (slots + keyed_fraction(key)) * (self._edges[-1] / self._size)
-        run = np.minimum(np.searchsorted(self._edges, points, side="right"), len(self._counts)) - 1
-        within = ((points - self._edges[run]) / self._weights[run]).astype(np.int64)
-        found: Positions = self._firsts[run] + np.minimum(within, self._counts[run] - 1)
+        bounds = self._bounds(key)
+        run = np.searchsorted(bounds, slots, side="right") - 1
+        found: Positions = self._firsts[run]
+        if self._has_long_runs:
+            start = bounds[run]
+            found += _within(slots - start, bounds[run + 1] - start, self._counts[run], keyed_fraction(f"{key}/within"))
         return found
+
+    def _bounds(self, key: str) -> Whole:
+        """Where each run's slots start, and where the last one's end."""
+        if not (drawn := self._drawn) or drawn[0] != key:
+            ends = np.ceil(self._edges / self._edges[-1] * self._size - keyed_fraction(key)).astype(np.int64)
+            ends[-1], bounds = self._size, np.zeros(len(ends) + 1, np.int64)
+            bounds[1:][self._order] = np.diff(ends, prepend=0)
+            self._drawn = drawn = key, np.cumsum(bounds, out=bounds)
+        return drawn[1]
 
     def runs(self) -> tuple[Whole, NDArray[np.float64]]:
         """As they were given, but adding up to 1."""
         bounds = np.append(np.stack([self._firsts, self._firsts + self._counts], axis=1), self._size)
         weights = np.stack([np.zeros_like(self._weights), self._weights / self._edges[-1]], axis=1)
         return np.diff(bounds, prepend=0), np.append(weights, 0)
+
+
+def _within(slot: Whole, slots: Whole, samples: Whole, chance: float) -> Whole:
+    """Spreads a run's slots over its samples. The points sway about even spacing, so that they keep step with no
+    pattern, and by so little that each sample's number of them is still its due, rounded."""
+    due = slots / samples
+    pace = _GOLDEN * np.abs(due - np.rint(due)) / np.ceil(due)
+    sway = np.abs((slot * pace + 2 * chance) % 2 - 1)
+    return np.minimum(((slot + sway) / due).astype(np.int64), samples - 1)
 
 
 def weigh(samples: Samples, by: str, balance: bool) -> Weights:
