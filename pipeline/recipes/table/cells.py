@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pipeline.decoding import composed
-from pipeline.recipes.table.dates import MONTHS, WEEKDAYS, parse_dates
+from pipeline.recipes.table.dates import MONTHS, SHORT, WEEKDAYS, parse_dates
 from pipeline.recipes.table.numbers import ACCOUNTANTS_ZERO, Floats, floats, needs_point, parse_numbers, plain_numbers
+from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.tabular.rows import Rows
 from pipeline.store.tables import all_composed, as_arrow, distinct, numbers
 from pipeline.threads import once
@@ -31,8 +32,8 @@ _NO_WORD = f"(?i)^(?:[^a-z]|inf|u|{MONTHS}|{WEEKDAYS})"
 
 
 class Cells:
-    def __init__(self, column: pa.Array, missing: Sequence[str]) -> None:
-        self._column, self._missing = column, missing
+    def __init__(self, column: pa.Array, missing: Sequence[str], year_first: bool = False) -> None:
+        self._column, self._missing, self._year_first = column, missing, year_first
         self.is_text, self.is_float32 = column.type == pa.string(), column.type == pa.float32()
 
     @once
@@ -116,9 +117,17 @@ class Cells:
             return (floats(pc.index_in(pc.ascii_lower(values), pa.array(["false", "true", "0", "1"]))) % 2).take(codes)
         if not (likely := self._likely).any():
             return np.full(len(codes), np.nan)
-        result = np.full(len(values), np.nan)
-        result[likely] = (parse_numbers if way in READINGS["number"] else parse_dates)(values.filter(likely), way)
+        result, values = np.full(len(values), np.nan), values.filter(likely)
+        is_number = way in READINGS["number"]
+        result[likely] = parse_numbers(values, way) if is_number else parse_dates(values, way, self._year_first)
         return self._without_sentinels(result).take(codes)
+
+    def read_year_first(self) -> Floats | None:
+        """Of dates that may have a year of two digits first, and are not read so."""
+        values, codes = self.distinct
+        if self._year_first or not pc.match_substring_regex(values, SHORT).true_count:
+            return None
+        return parse_dates(values, "dmy", year_first=True).take(codes)
 
     @once
     def has_point(self) -> bool:
@@ -138,8 +147,9 @@ class Cells:
         return bool(pc.match_substring_regex(self._column, r"^\s*0\d+\s*$").true_count)
 
 
-def cells_of(rows: Rows, missing: Sequence[str]) -> dict[str, Cells]:
-    return {name: Cells(column, missing) for name, column in rows.columns.items()}
+def cells_of(rows: Rows, options: TableOptions) -> dict[str, Cells]:
+    year_first = options.date_order == "ymd"
+    return {name: Cells(column, options.missing_values, year_first) for name, column in rows.columns.items()}
 
 
 def as_text(values: Floats) -> pa.Array:

@@ -21,7 +21,7 @@ class TableOptions(Options):
     duplicates: Literal["fail", "first", "last"] = "fail"
     task: Literal["binary", "multiclass", "regression"] | None = None
     decimal: Literal[".", ","] | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
     sheet: str | None = None
     named_in_split: Names = Field((), validate_default=True)
     """Filled in from `split`. These are no features unless `features` says so."""

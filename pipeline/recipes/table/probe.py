@@ -26,7 +26,7 @@ _SUMS, _LEAST, _SETS = ("filled", "parsed"), ("min",), ("values",)
 
 def probe_file(blocks: Iterable[Rows], options: TableOptions) -> Tally:
     def probe(rows: Rows) -> Tally:
-        return probe_block(rows, cells_of(rows, options.missing_values), options)
+        return probe_block(rows, cells_of(rows, options), options)
 
     return reduce(combine, threaded(probe, blocks, pa.cpu_count()), {})
 
@@ -71,6 +71,8 @@ def _probe_column(cells: Cells, is_label: bool) -> Tally:
                     tally["shows"][way] = True
             if len(rows := np.flatnonzero(parsed[0] & parsed[-1] & (read[0] != read[-1]))):
                 tally["unclear"][kind] = cells.text[int(rows[0])].as_py()
+    if "dmy" in tally["ways"] and (other := cells.read_year_first()) is not None:
+        tally["ways"]["ymd"] = _values(other, False)
     if any(not tally["ways"][way]["fractions"] for way in READINGS["number"] if way in tally["ways"]):
         tally["zeros"] = cells.has_leading_zeros()
     values = tally["ways"].get(".", {})

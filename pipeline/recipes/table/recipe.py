@@ -103,7 +103,7 @@ class Table(Recipe[TableOptions], OnePass):
         encoder, empty = FileEncoder(schema, self.options, unit.probe, self.fields()), True
 
         def work(rows: Rows) -> Chunk:
-            return encoder.encode(rows, cells_of(rows, self.options.missing_values))
+            return encoder.encode(rows, cells_of(rows, self.options))
 
         for chunk in threaded(work, one_ahead(rows for rows in self._read(unit) if rows.size), pa.cpu_count()):
             empty = False
@@ -115,7 +115,7 @@ class Table(Recipe[TableOptions], OnePass):
         encoder, total, whole = FileEncoder(self.schema, self.options, unit.probe, self.fields()), Tally(), True
 
         def work(rows: Rows) -> tuple[Tally, list[Chunk] | None]:
-            cells = cells_of(rows, self.options.missing_values)
+            cells = cells_of(rows, self.options)
             tally = probe_block(rows, cells, self.options)
             if not (whole and encoder.suits(tally)):  # The guess is likely wrong, and each row would need a reason.
                 return tally, None

@@ -20,6 +20,7 @@ Places = dict[str, tuple[Tally, str]]
 """The files that have a column: the probe of each, and its own spelling of the name."""
 
 _PARSING = 0.95
+_YEAR, _START_OF_2028 = 365 * 86400, 1_830_297_600
 _SETTINGS = {"number": ("decimal", '"." or ","'), "date": ("date_order", "dmy or mdy")}
 
 
@@ -60,7 +61,7 @@ def _own_way(probe: Tally, name: str, kind: str, options: TableOptions, as_usual
     tally = probe["columns"][name]
     if kind not in tally["unclear"]:
         return _best(tally, kind)
-    if chosen := getattr(options, _SETTINGS[kind][0]):
+    if (chosen := getattr(options, _SETTINGS[kind][0])) in READINGS[kind]:
         return str(chosen)
     if shown := _shown(list(probe["columns"].values()), kind) | (tally["shows"].keys() & READINGS[kind]):
         return shown.pop() if len(shown) == 1 else None
@@ -108,6 +109,14 @@ def _size(values: Tally) -> float:
     return float(max(abs(values.get("min", 0)), abs(values.get("max", 0))))
 
 
+def _seems_year_first(tally: Tally) -> bool:
+    """Days that are taken for years scatter the dates over decades. So would the ends of months, which stay days."""
+    if _parsed(tally, "ymd") < max(_PARSING * _parsed(tally, "dmy"), 1):
+        return False
+    usual, other = (tally["ways"][way]["max"] - tally["ways"][way]["min"] for way in ("dmy", "ymd"))
+    return bool(usual > max(2 * other, 4 * _YEAR) and tally["ways"]["ymd"]["min"] < _START_OF_2028)
+
+
 def _common_way(name: str, kind: str, files: Places, needed: float, options: TableOptions) -> str | None:
     """The reading for files that don't show their own. None where all do."""
     tallies = {file: probe["columns"][own] for file, (probe, own) in files.items()}
@@ -118,6 +127,11 @@ def _common_way(name: str, kind: str, files: Places, needed: float, options: Tab
         raise ConfigError(
             f"source: in {file}, the {kind}s of {name!r} are written in two ways, as {_SETTINGS[kind][1]}. "
             "Correct the file, or list the column in options.categorical."
+        )
+    if kind == "date" and not options.date_order and _seems_year_first(reduce(combine, tallies.values())):
+        raise ConfigError(
+            f"options.date_order: the dates of {name!r} have years of two digits, which seem to come first. "
+            "Set it to ymd if they do, and else to dmy."
         )
     for file in (file for file, (probe, own) in files.items() if not _own_way(probe, own, kind, options)):
         shown = _shown(list(tallies.values()), kind)

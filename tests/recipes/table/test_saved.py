@@ -133,6 +133,26 @@ def test_what_is_truly_ambiguous_names_the_option_that_settles_it(table, content
     assert (table.manifest.ranges["a"]["min"], table.manifest.ranges["a"]["max"]) == pytest.approx(values)
 
 
+def dated(days, layout):
+    return {"a.csv": "a,label\n" + "".join(f"{day:{layout}},{at % 2}\n" for at, day in enumerate(days))}
+
+
+@pytest.mark.parametrize("layout", ["%y/%m/%d", "%y.%m.%d", "%y-%m-%d %H:%M"])
+@pytest.mark.parametrize(("periods", "freq"), [(7, "D"), (3000, "D"), (60, "W")])
+def test_short_years_that_come_first_are_not_taken_for_days(table, layout, periods, freq):
+    days = pd.date_range("2014-03-02", periods=periods, freq=freq)
+    assert "Set it to ymd" in save(table, dated(days, layout)).refused()
+    table.configure(options={"label": "label", "date_order": "ymd"}).build()
+    assert [table.manifest.ranges["a"][end] for end in ("min", "max")] == [days[0].timestamp(), days[-1].timestamp()]
+
+
+@pytest.mark.parametrize(("periods", "freq"), [(30, "D"), (3000, "D"), (60, "W"), (180, "ME"), (12, "YE")])
+def test_short_years_that_come_last_need_no_option(table, periods, freq):
+    days = pd.date_range("2010-03-02", periods=periods, freq=freq)
+    save(table, dated(days, "%d/%m/%y")).build()
+    assert [table.manifest.ranges["a"][end] for end in ("min", "max")] == [days[0].timestamp(), days[-1].timestamp()]
+
+
 def test_another_column_settles_the_decimal_mark(table):
     save(table, {"a.csv": "a;b;label\n1.234;0,5;x\n12.500;1,5;y\n"}).build()
     assert table.manifest.ranges["a"]["max"] == 12500
