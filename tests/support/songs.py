@@ -22,10 +22,11 @@ def taps(seed=0, count=45, keys=4, steps=(125, 125, 250)):
 def chart(notes=None, keys=4, timing=("0,500,4,1,0,100,1,0",), version=14, **settings):
     """A note is (time, lane), (time, lane, end) or a finished line."""
     values = {"AudioFilename": "audio.wav", "Mode": 3, "Title": "Song", "Artist": "Artist", "Version": "Normal"}
+    values |= {"TitleUnicode": "", "ArtistUnicode": ""}
     values |= {"BeatmapSetID": -1, "CircleSize": keys, "OverallDifficulty": 5, **settings}
     sections = {
         "General": ("AudioFilename", "Mode"),
-        "Metadata": ("Title", "Artist", "Version", "BeatmapSetID"),
+        "Metadata": ("Title", "Artist", "TitleUnicode", "ArtistUnicode", "Version", "BeatmapSetID"),
         "Difficulty": ("CircleSize", "OverallDifficulty"),
     }
     lines = [f"osu file format v{version}"]

@@ -29,7 +29,7 @@ _MODES = {0: "osu!standard", 1: "osu!taiko", 2: "osu!catch"}
 _METADATA: dict[str, type] = {
     **dict.fromkeys(("title", "artist", "creator", "difficulty_name"), str),
     **dict.fromkeys(("set_id", "notes", "holds"), int),
-    **dict.fromkeys(("overall_difficulty", "length", "notes_per_second"), float),
+    **dict.fromkeys(("overall_difficulty", "length", "notes_per_second", "min_bpm", "max_bpm"), float),
 }
 
 
@@ -45,8 +45,8 @@ class _Playable:
 
 class Beatmaps(Recipe[BeatmapOptions]):
     Options = BeatmapOptions
-    revision = 2
-    keys = ("song", "set_id", "audio")
+    revision = 3
+    keys = ("song", "set_id", "audio", "native", "notes")
     unit_is_group = True
     metadata = _METADATA
 
@@ -118,6 +118,8 @@ class Beatmaps(Recipe[BeatmapOptions]):
             notes = chart.notes(self.options.keys, timing)
             _measure(notes, metadata)
             events = Events.of(notes, timing, self.options.keys, self.options.ticks_per_beat)
+            keys["notes"] = events.fingerprint()
+            metadata.update(min_bpm=60_000 / timing.beat_lengths.max(), max_bpm=60_000 / timing.beat_lengths.min())
             if len(events) <= self.options.context_events:
                 raise Excluded(f"too short: {len(events)} events, and a sample needs {self.options.context_events + 1}")
             if isinstance(audio, Failed):
@@ -206,6 +208,8 @@ def _describe(chart: Chart, keys: dict[str, str | None], metadata: dict[str, Any
             metadata["overall_difficulty"] = chart.number("OverallDifficulty", 5)
     if title:
         keys["song"] = f"{_fold(artist or '')}\n{_fold(title)}"
+    if native := settings.get("TitleUnicode") or title:  # One name has many romanisations.
+        keys["native"] = f"{_fold(settings.get('ArtistUnicode') or artist or '')}\n{_fold(native)}"
 
 
 def _fold(text: str) -> str:

@@ -106,7 +106,7 @@ def test_a_chart_reads_the_same_however_it_was_saved(way):
     [
         ("", "not a chart: the file is empty"),
         ("<!DOCTYPE html><h1>404</h1>", "not a chart: it starts with '<!DOCTYPE"),
-        (chart([(0, 0), "64,192,50"]), "bad note: line 22 is '64,192,50'"),
+        (chart([(0, 0), "64,192,50"]), "bad note: line 24 is '64,192,50'"),
         (chart(["64,192,41658,128,0,419"]), "bad note"),
         (chart(["64,192,NaN,1,0"]), "bad note"),
         (chart(timing=["soon,500"]), "bad timing point"),

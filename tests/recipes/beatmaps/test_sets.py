@@ -120,3 +120,28 @@ def test_real_archives_and_other_modes_are_all_accounted_for(corpus, tmp_path):
     space.blocked("splits_not_empty")
     kinds = Counter(row["reason"].partition(":")[0] for row in space.ledger().values())
     assert kinds == {"other mode": 12, "virtual audio": 3, "cut off": 2}
+
+
+def test_copies_under_other_names_share_a_group_and_plain_patterns_do_not(space):
+    notes = taps(count=200, steps=(30,))
+    stairs = [(1000 + 30 * at, at % 4) for at in range(200)]
+    charts = [
+        chart(notes, Title="Kyou"),
+        chart([(round(time / 1.1), lane) for time, lane in notes], timing=["0,454.5"], Title="Kyou (1.1x)"),
+        chart(taps(1), Title="Toukyou", TitleUnicode="東京"),
+        chart(taps(2), Title="Tokyo", TitleUnicode="東京"),
+        chart(stairs, Title="One"),
+        chart(stairs, Title="Another"),
+    ]
+    for number, content in enumerate(charts):
+        write_set(space.source / str(number), number, {"a.osu": content})
+    space.configure(split={"val": 0}).build()
+    groups = [row["group"] for row in space.ledger().values()]
+    assert list(map(groups.index, groups)) == [0, 0, 2, 2, 4, 5]
+
+
+def test_a_filter_can_leave_out_charts_whose_tempo_is_a_scroll_effect(space):
+    charts = {"plain.osu": chart(), "stop.osu": chart(timing=["0,500", "2000,6", "2006,500"])}
+    write_set(space.source / "set", charts=charts)
+    space.configure(split={"val": 0}, filter=[["max_bpm", "<", 1000], ["min_bpm", "==", 120]]).build()
+    assert [row["status"] for row in space.ledger().values()] == ["kept", "excluded"]
