@@ -20,6 +20,8 @@ def _traits(samples: Samples) -> Iterator[tuple[str, Any]]:
         return field.dtype, field.shape, field.target, field.columns, step
 
     yield from ((f"the field {name!r}", delivered(field)) for name, field in samples.version.fields.items())
+    if samples.version.recipe == "beatmaps":  # Each of its options changes what a value means.
+        yield from ((f"the option {name!r}", value) for name, value in samples.version.options.items())
     yield from ((f"the vocabulary {name!r}", values) for name, values in samples.version.vocabularies.items())
     yield from ((f"the range of {name!r}", values) for name, values in samples.version.ranges.items())
 
@@ -32,11 +34,8 @@ class Mixture:
         for other in parts[1:]:
             ours, theirs = dict(_traits(first)), dict(_traits(other))
             for name in (name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)):
-                advice = (
-                    ""
-                    if "field" in name
-                    else " Build one with the other's state: `pipeline freeze`, then `fitted_from`."
-                )
+                is_fitted = name.startswith(("the vocabulary", "the range"))
+                advice = " Build one with the other's state: `pipeline freeze`, then `fitted_from`." * is_fitted
                 raise ValueError(f"{first.name} and {other.name} can't be mixed: they differ in {name}.{advice}")
         self.parts, self.name = parts, "+".join(part.name for part in parts)
         self.fields, self.reader, self.folder, self.packing = first.fields, first.reader, first.folder, first.packing

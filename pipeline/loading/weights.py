@@ -10,9 +10,10 @@ from pipeline.errors import suggest
 from pipeline.loading.order import Positions, keyed_fraction, permute
 from pipeline.loading.origins import Origins
 from pipeline.loading.samples import Samples, counting
+from pipeline.store.fields import Field, Lookup
 from pipeline.store.records import find_column
 from pipeline.store.runs import Whole, offsets
-from pipeline.store.tables import as_arrow, distinct, or_else
+from pipeline.store.tables import as_arrow, codes_in, distinct, or_else
 
 _GOLDEN = (5**0.5 - 1) / 2  # No number is further from all fractions.
 
@@ -78,15 +79,22 @@ def weigh(samples: Samples, by: str, balance: bool) -> Weights:
     if balance:
         classes = distinct(values)[1]
         return Weights(f"balance({by})", counts, 1 / np.maximum(np.bincount(classes, counts), 1)[classes])
+    if (field := _single(samples).get(by)) and isinstance(step := field.step, Lookup):
+        if not step.classes:
+            raise ValueError(f"weight() needs numbers, and {by!r} holds ids. balance() takes those.")
+        values = pa.array(samples.version.vocabularies[step.names[0]]).take(values)
     if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
         raise ValueError(f"weight() needs numbers, and {by!r} holds {values.type}. balance() takes classes.")
     return Weights(f"weight({by})", counts, or_else(values, 0).astype(np.float64))
 
 
+def _single(samples: Samples) -> dict[str, Field]:
+    return {name: field for name, field in samples.fields.items() if field.shape in ((), (1,))}
+
+
 def _values(samples: Samples, name: str) -> tuple[Whole, Any]:
     """Of a field with one value a sample, or else of a metadata column; and how many samples have each in turn."""
-    version = samples.version
-    single = [each for each, field in version.fields.items() if field.shape in ((), (1,))]
+    version, single = samples.version, _single(samples)
     if name in single:
         alone = samples.with_fields({name: version.fields[name]})
         values = np.concatenate([alone.read(block)[name].ravel() for block in counting(0, len(samples))])
@@ -94,5 +102,18 @@ def _values(samples: Samples, name: str) -> tuple[Whole, Any]:
     if (column := find_column(name, version.metadata)) is None:
         known = suggest(name, [*single, *version.metadata])
         raise ValueError(f"{name!r} is neither a field of one value nor a metadata column. {known}")
-    counts, records = Origins(samples.folder, version).of_split(samples.split, [column])
+    origins = Origins(samples.folder, version)
+    if samples.packing and samples.packing[0].join != "none":
+        _refuse_if_interleaved(origins.ledger([column]), samples, name)
+    counts, records = origins.of_split(samples.split, [column])
     return counts, records[1]
+
+
+def _refuse_if_interleaved(ledger: pa.Table, samples: Samples, name: str) -> None:
+    """A packed sample has the weight of the record that starts it, which must then be typical of it."""
+    kept = (codes_in(ledger["split"], [samples.split]) == 0) & (codes_in(ledger["status"], ["kept"]) == 0)
+    if np.count_nonzero(np.diff(distinct(ledger.columns[-1].filter(kept))[1])) > len(samples) / 2:
+        raise ValueError(
+            f"The samples of {samples.name} pack records that differ in {name!r}, so weights can't tell those apart. "
+            "Build with `packing: false`, or build a dataset for each kind and mix() them."
+        )

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from pipeline import mix
 from pipeline.loading.weights import Weights
+from tests.support.workspace import Workspace, joined
 
 
 def drawn(counts, weights, epochs):
@@ -37,3 +39,34 @@ def test_thinned_rows_keep_each_part_of_a_repeating_pattern(period, run):
     times = drawn([run] * 2 * runs, [1] * runs + [2 * period - 1] * runs, 10)[:, :24_000]
     shares = times.reshape(10, -1, period).sum(axis=1) / times.sum(axis=1, keepdims=True)
     assert shares == pytest.approx(1 / period, abs=0.03)
+
+
+def test_a_class_weighs_its_value_and_not_its_id(table):
+    (table.source / "a.csv").write_text("kind,label\n" + "a,1\nb,2\nc,3\n" * 20)
+    table.build()
+    train = table.manifest.split("train")
+    assert np.bincount(joined(train.weight("labels").loader())["labels"]).tolist() == [10, 20, 30]
+    with pytest.raises(ValueError, match="'categories' holds ids"):
+        train.weight("categories")
+
+
+def test_packed_samples_take_weights_only_where_their_records_are_alike(tmp_path):
+    space = Workspace(tmp_path, recipe="text", options={"tokenizer": "bytes", "seq_len": 64}, split={"val": 0})
+
+    def train(texts):
+        (space.source / "a.jsonl").write_text("".join(f'{{"text": "{text}"}}\n' for text in texts))
+        space.build()
+        return space.manifest.split("train")
+
+    with pytest.raises(ValueError, match="pack records that differ in 'tokens'"):
+        train(["a" * 3, "b" * 27] * 100).weight("tokens")
+    tokens = joined(train(["a" * 3] * 160 + ["b" * 31] * 100).balance("tokens").loader())["input_ids"]
+    assert (tokens == ord("a")).sum() == 30 * 16 * 3
+
+
+def test_charts_whose_options_differ_do_not_mix(songs):
+    songs.build()
+    first = songs.manifest.split("train")
+    songs.configure(options={"keys": 4, "anchor": "target"}).build()
+    with pytest.raises(ValueError, match="differ in the option 'anchor'"):
+        mix([first, songs.manifest.split("train")])
