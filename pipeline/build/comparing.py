@@ -14,7 +14,7 @@ from pipeline.decoding import composed
 from pipeline.errors import StoreError, count, listing
 from pipeline.recipes.verdicts import STATUSES
 from pipeline.store.runs import Whole
-from pipeline.store.tables import Selector, codes_in, numbers, or_else, read_table
+from pipeline.store.tables import Selector, as_arrow, codes_in, numbers, or_else, read_table
 from pipeline.store.version import SPLITS, Version
 
 _FIRST = Verdict(True, "There is no earlier version to compare with.")
@@ -67,8 +67,10 @@ def _renumbered(previous: Version, version: Version) -> list[str]:
             lines.append(
                 f"{count(len(changed), 'id')} of {name!r} changed: id {at} was {old[at]!r} and is {new[at]!r}."
             )
+    lost = [name for name in previous.vocabularies if name in version.fields and name not in version.vocabularies]
     advice = f" `fitted_from: {previous.version}` keeps the ids that older checkpoints know."
-    return [listing(lines, separator="\n") + advice] if lines else []
+    found = [f"{name!r} held ids of classes, and now holds plain values." for name in lost]
+    return found + ([listing(lines, separator="\n") + advice] if lines else [])
 
 
 class _Kept:
@@ -88,25 +90,34 @@ class _Kept:
         return list(Selector(self._held.paths[0]).read(["sample_id"], np.flatnonzero(self._rows)[rows])[0].to_pylist())
 
 
-def _splits_before(old: _Kept, new: _Kept, key: str) -> Places:
+def _splits_before(old: _Kept, new: _Kept, before: pa.ChunkedArray, after: pa.ChunkedArray) -> Places:
     """Of each new record, or -1. One that stays in train may be -1 too: that spares a hash table of nearly all."""
-    before, after = old.column(key), new.column(key)
     rows = (old.splits != TRAIN) | numbers(pc.is_in(before, after.filter(new.splits != TRAIN).combine_chunks()))
-    places = or_else(pc.index_in(after, before.filter(rows).combine_chunks()), -1)
+    places = or_else(pc.index_in(after, before.filter(rows).combine_chunks(), skip_nulls=True), -1)
     return np.append(old.splits[rows], np.int8(-1)).take(places)
 
 
-def _share_a_group(*sides: _Kept) -> bool:
-    return bool(len(in_both(*(once_each(numbers(side.column("group")).copy()) for side in sides))))
+def _by_group(old: _Kept, new: _Kept) -> Places:
+    """Row numbers pass to other rows, so they tell a record only where its group gave way to a new one."""
+    groups = old.column("group"), new.column("group")
+    was = _splits_before(old, new, *groups)
+    before, after = (once_each(numbers(each).copy()) for each in groups)
+    if len(shared := in_both(before, after)) in (len(before), len(after)):
+        return was
+    ids = []
+    for side, group, values in zip((old, new), groups, (before, after), strict=True):
+        own = as_arrow(np.delete(values, np.searchsorted(values, shared)))
+        ids.append(pc.if_else(pc.is_in(group, own), side.column("sample_id"), None))
+    return np.maximum(was, _splits_before(old, new, *ids))
 
 
 def _moved(build: Build, previous: Version, version: Version) -> list[str]:
     try:
         old, new = _Kept(build, previous), _Kept(build, version)
-        # Ids that can't repeat are row numbers, which pass to other rows. Only its group then tells a record.
-        was = _splits_before(old, new, "group") if build.recipe.duplicates == "impossible" else None
-        if was is None or not ((was >= 0).any() or _share_a_group(old, new)):  # Another column changes every group.
-            was = _splits_before(old, new, "sample_id")
+        if build.recipe.duplicates == "impossible":  # Such ids are row numbers.
+            was = _by_group(old, new)
+        else:
+            was = _splits_before(old, new, old.column("sample_id"), new.column("sample_id"))
         moved = np.flatnonzero((was >= 0) & (was != new.splits))
         named = zip(new.ids(moved[:3]), moved[:3], strict=True)
     except StoreError as error:

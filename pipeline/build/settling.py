@@ -47,7 +47,11 @@ def settle(build: Build, recipe: Recipe[Any], probes: Mapping[str, str]) -> Sett
         if frozen:
             schema = recipe.narrowed([name for names in frozen.columns.values() for name in names])
             recipe = build.found.kind(build.config.options, schema)
-        after = _columns(recipe)
+        if not (after := _columns(recipe)) and before:
+            raise ConfigError(
+                f"fitted_from: {build.config.fitted_from} has none of the source's columns. "
+                "Expected a version of this dataset, or a file from `pipeline freeze`."
+            )
         return Settled(recipe, digest(schema, fields_to_json(recipe.fields())), [n for n in before if n not in after])
 
 

@@ -77,8 +77,9 @@ def _compute(build: Build, write: Write) -> Output:
     def ids(rows: Whole) -> pa.ChunkedArray:
         return index.read(["sample_id"], rows)[0]
 
-    others = (hash_keys(fold(name), unpadded(columns[name])) for name in split.group_by)
-    group = join([*build.table("cache_index", *kinds).columns, *others], ids)
+    # These come first, so that a patient's new rows can't move the old ones.
+    named = (hash_keys(fold(name), unpadded(columns[name])) for name in split.group_by)
+    group = join([*named, *build.table("cache_index", *kinds).columns], ids)
     sizes = numbers(build.table("cache_index", size)[0])
     if split.method == "files":
         placed = _as_listed(build.table("cache_index", "sample_id")[0], _listed(build))

@@ -1,7 +1,8 @@
 """What steps have in common: a Parquet table, stamped with the inputs that it was made from, and checks."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -12,12 +13,15 @@ import pyarrow as pa
 from pipeline.build.context import Build
 from pipeline.build.stamps import Facts, Stamp, StampedWriter, read_stamp
 from pipeline.config.models import Level
-from pipeline.errors import BuildError
+from pipeline.errors import BuildError, ConfigError
 from pipeline.store.atomic import sweep, write_json
 from pipeline.store.digests import digest, file_digest
 
 Write = Callable[[pa.Table], None]
 """Takes the next rows of a step's table."""
+
+_REFUSAL = "an error"
+"""Stands where the name of a check would, in reports."""
 
 _USES = {
     "catalog": ("recipe", "source", "options"),
@@ -125,7 +129,7 @@ class TableStep(Step):
             inputs, stamp = self._inputs(build), read_stamp(build.table_path(self.name))
             if self.looks_outside or stamp is None or stamp.inputs != inputs:
                 sweep(build.folder.work)
-                with StampedWriter(build.table_path(self.name)) as writer:
+                with self._remembering_refusal(build), StampedWriter(build.table_path(self.name)) as writer:
                     output = self.compute(build, writer.add)
                     files = {name: (build.folder.work / name).stat().st_size for name in output.files}
                     writer.stamp(
@@ -134,6 +138,14 @@ class TableStep(Step):
                 pa.default_memory_pool().release_unused()  # Arrow would keep it from numpy, and the next step.
             verdicts = self.remember(build, {check.name: check.judge(build) for check in self.active_checks(build)})
             return Outcome(stamp.version, build.table_path(self.name), stamp.rows, stamp.facts, verdicts)
+
+    @contextmanager
+    def _remembering_refusal(self, build: Build) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            keep_verdicts(build, self.name, {_REFUSAL: Verdict(False, str(error))}, [_REFUSAL])
+            raise
 
     def current(self, build: Build) -> Stamp:
         """The table's stamp, once it and every table before it are known to follow from today's settings."""

@@ -123,16 +123,17 @@ def difference(build: Build, old: Version, new: Version, limit: int) -> dict[str
         "from": old.version,
         "to": new.version,
         "records": _changes(before, after, limit),
-        "fields": {
-            name: [side.get(name) for side in fields]
-            for name in fields[0] | fields[1]
-            if fields[0].get(name) != fields[1].get(name)
-        },
+        "options": _unequal(*({k: value for k, value in v.options.items() if value} for v in (old, new))),
+        "fields": _unequal(*fields),
         "vocabularies": {
             name: each for name, each in vocabularies.items() if any(kind["count"] for kind in each.values())
         },
         "ranges": [name for name, each in new.ranges.items() if old.ranges.get(name, each) != each],
     }
+
+
+def _unequal(old: dict[str, Any], new: dict[str, Any]) -> dict[str, list[Any]]:
+    return {name: [old.get(name), new.get(name)] for name in old | new if old.get(name) != new.get(name)}
 
 
 def _some(first: list[str], count: int) -> dict[str, Any]:

@@ -81,8 +81,9 @@ def _changes(found: Data, noun: str) -> Iterator[str]:
 def diff(data: Data) -> Iterator[str]:
     yield f"{data['dataset']}: from {data['from']} to {data['to']}"
     yield from list(_changes(data["records"], "record")) or ["  No record differs."]
-    for name, (old, new) in data["fields"].items():
-        yield f"field {name!r}: was {old or 'absent'}; is {new or 'absent'}"
+    for kind in ("option", "field"):
+        for name, (old, new) in data[f"{kind}s"].items():
+            yield f"{kind} {name!r}: was {old or 'absent'}; is {new or 'absent'}"
     for name, found in data["vocabularies"].items():
         yield f"vocabulary {name!r}"
         yield from _changes(found, "value")

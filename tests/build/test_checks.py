@@ -175,3 +175,25 @@ def test_stable_counts_each_row_that_moved_and_none_for_an_insertion(table, opti
     assert verdict.message.startswith(
         f"{(before != after).sum()} records changed split: {name} ({before[row]} to {after[row]})"
     )
+
+
+def test_stable_sees_rows_that_moved_because_their_values_were_edited(table):
+    def build(edit):
+        (table.source / "a.csv").write_text("x,label\n" + "".join(f"{n + edit * (n % 2)},a\n" for n in range(200)))
+        verdict = table.configure(split={"val": 0.3}).build().checks["stable"]
+        return verdict, np.array(table.manifest.records()["split"].to_pylist())
+
+    (_, before), (verdict, after) = build(0), build(0.5)
+    assert verdict.message.startswith(f"{(before != after).sum()} records changed split")
+
+
+@pytest.mark.parametrize("options", [{}, {"id": "n"}])
+def test_new_rows_of_a_named_group_leave_it_in_its_split(table, options):
+    table.configure(options={"label": "label", **options}, split={"val": 0.3, "group_by": ["patient"]})
+    seen = []
+    for month in range(2):
+        rows = "".join(f"{n},{n},p{n % 50},{n % 2}\n" for n in range(200 * month, 200 * month + 200))
+        (table.source / f"{month}.csv").write_text("n,x,patient,label\n" + rows)
+        assert table.build().checks["stable"].passed
+        seen.append(set(table.manifest.split("val").records(metadata=["patient"])["patient"].to_pylist()))
+    assert seen[0] == seen[1] != set()

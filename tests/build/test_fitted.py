@@ -62,3 +62,21 @@ def test_freeze_replaces_other_ids_only_when_forced(space):
 def test_a_bad_fitted_from_is_named(space, written, message):
     with pytest.raises(PipelineError, match=f"datasets.data.fitted_from: .*({message})"):
         space.configure(fitted_from=written).build()
+
+
+def test_frozen_classes_never_turn_into_a_quantity(table):
+    def write(classes):
+        (table.source / "a.csv").write_text("x,label\n" + "".join(f"{n},{100 + n % classes}\n" for n in range(99)))
+        return table
+
+    first = write(20).build().version
+    assert "'labels' held ids of classes" in write(21).build().checks["stable"].message
+    assert "Set `task: multiclass`" in table.configure(fitted_from=first).refused()
+    table.configure(options={"label": "label", "task": "multiclass"}).build()
+    assert table.manifest.vocabularies["labels"] == list(range(100, 121))
+
+
+def test_a_manifest_is_not_taken_for_a_frozen_state_without_columns(table):
+    (table.source / "a.csv").write_text("x,label\n1,a\n2,b\n")
+    table.configure(fitted_from=f"store/data/versions/{table.build().version}/manifest.json")
+    assert "has none of the source's columns" in table.refused()

@@ -188,3 +188,23 @@ def test_verify_covers_the_manifest_and_gc_leaves_a_users_export(table):
     table.pipeline("export", "data", "--to", table.store / "exports/mine")
     table.pipeline("gc")
     assert (table.store / "exports/mine/train.parquet").exists()
+
+
+def test_diff_names_an_option_that_changed_the_batches_alone(table):
+    (table.source / "a.csv").write_text("x,label\n1,a\n2,b\n")
+    table.build()
+    table.configure(options={"label": "label", "scale": "none"}).build()
+    assert table.report("diff", "data")["options"] == {"scale": ["minmax", "none"]}
+    assert "option 'scale': was minmax; is none" in table.pipeline("diff", "data").stdout
+
+
+def test_reports_tell_of_a_build_that_refused_its_input_until_one_passes(table):
+    (table.source / "a.csv").write_text("x,label\n2020-01-02,a\n2020-01-03,b\n")
+    table.build()
+    (table.source / "b.csv").write_text("x,label\n01/02/2020,a\n")
+    message = table.refused()
+    assert table.pipeline("failures", "data").stdout == f"The last build was blocked by an error: {message}\n"
+    assert "last build BLOCKED by an error" in table.pipeline("status").stdout
+    (table.source / "b.csv").unlink()
+    table.build()
+    assert table.report("status")[0]["blocked_by"] == []
