@@ -157,5 +157,7 @@ def _account(build: Build, skip_failed: bool) -> None:
         raise BuildError(f"The input gives no samples. {reasons('failed', 'excluded')}")
     if facts["failed"] and not skip_failed:
         raise BuildError(f"Some input failed: {reasons('failed')}. Mend it, or pass skip_failed=True.")
+    if unread := build.facts("catalog").get("not read"):
+        warnings.warn(f"Some input is not read, in {unread}.", stacklevel=3)
     if reasons("excluded"):
         warnings.warn(f"Some input is excluded: {reasons('excluded')}", stacklevel=3)

@@ -225,3 +225,26 @@ def test_a_field_named_sample_id_is_exported_beside_the_records(tmp_path):
     space.build()
     space.pipeline("export", "data", "--to", tmp_path / "flat")
     assert pq.read_table(tmp_path / "flat/train.parquet").to_pylist() == [{"sample_id (record)": "a", "sample_id": 7}]
+
+
+def test_codes_keep_their_ids_when_pandas_has_made_numbers_and_dates_of_them(table):
+    path = table.source / "a.csv"
+    path.write_text("baths,zip,day,label\n1.0,00501,01/13/2020,a\n1.50,10001,01/02/2020,b\n2.0,02134,02/01/2020,a\n")
+    table.configure(options={"label": "label", "categorical": ["baths", "day"]}).build()
+    frame = pd.read_csv(path, parse_dates=["day"])
+    for rows in (frame, frame.to_dict("records")):
+        assert_same(inputs(prepare(table.store, rows)), {"categories": table.read()["categories"]})
+    new = {"baths": 3, "zip": "none", "day": "2021-01-01"}
+    assert inputs(prepare(table.store, new))["categories"].tolist() == [[1, 1, 1]]
+
+
+def test_no_image_that_is_given_is_passed_over_for_its_ending(demos, tmp_path):
+    space = demos["captions"]
+    image = min(space.demo.rglob("*.bmp"))
+    upload, other = shutil.copy(image, tmp_path / "upload"), shutil.copy(image, tmp_path)
+    assert prepare(space.store, [upload, other]).sample_ids == ["upload", image.name]
+    (tmp_path / "a.heic").write_bytes(b"no image")
+    with pytest.raises(PipelineError, match=r"a\.heic"):
+        prepare(space.store, [tmp_path / "a.heic", other])
+    with pytest.warns(UserWarning, match=r"not read, in 1 file: a\.heic"):
+        prepare(space.store, tmp_path)

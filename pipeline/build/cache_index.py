@@ -101,7 +101,8 @@ def _compute(build: Build, write: Write) -> Output:
     counts = {name: sparing(or_else(column(name), 0)) for name in ("samples", *COUNTS)}
     first_row = _first_rows(counts["samples"], position)
     if recipe.duplicates != "impossible":
-        ids = settle_duplicates(recipe.duplicates, ids(slice(None)), names, verdicts).__getitem__
+        turns = pc.index_in(units["unit"], pa.array(build.facts("catalog").get("_precedence", []), pa.string()))
+        ids = settle_duplicates(recipe.duplicates, ids(slice(None)), names, or_else(turns, 0), verdicts).__getitem__
     rows = counts["samples"] * verdicts.are("kept")
     sequences = packing(build.fields)
     counts["samples"] = -(-rows // sequences[1]) if sequences else rows

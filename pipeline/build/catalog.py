@@ -100,7 +100,10 @@ def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
     missing = [each for source in sources.values() for each in source.missing]
     root = next(iter(sources.values())).root
     unread = [file.name for each in sources.values() for file in each.ending(*_DATA) if file.location not in found]
-    facts = {"not read": f"{count(len(unread), 'file')}: {listing(unread)}"} if unread else {}
+    facts: Facts = {"not read": f"{count(len(unread), 'file')}: {listing(unread)}"} if unread else {}
+    if recipe.duplicates in ("first", "last"):
+        places = {unit.name: [*map(sources[split].precedence, unit.files.values())] for split, unit in units}
+        facts["_precedence"] = sorted(places, key=places.__getitem__)
     return rows, {**facts, "_missing": missing, "_content": content, "_signature": signature, "_root": root}
 
 
@@ -141,6 +144,7 @@ def _compute(build: Build, write: Write) -> Output:
         build.remember(KEYS, pa.table({"key": pa.array([row["key"] for row in rows], pa.string())}))
     observed = [
         seen["_missing"],
+        seen.get("_precedence"),
         [[row.get(name) for name in ("unit", "prefix", "key", "split", "error")] for row in rows],
     ]
     write(pa.Table.from_pylist(rows, CATALOG))

@@ -5,17 +5,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.recipes.verdicts import Verdicts
-from pipeline.store.tables import as_arrow, distinct
+from pipeline.store.runs import Whole
+from pipeline.store.tables import as_arrow, distinct, numbers
 
 
-def settle_duplicates(policy: str, ids: pa.ChunkedArray, units: pa.Array, verdicts: Verdicts) -> pa.ChunkedArray:
-    """Only kept records compete. One record keeps each id, and the others get `#2`, `#3` and so on after it."""
+def settle_duplicates(
+    policy: str, ids: pa.ChunkedArray, units: pa.DictionaryArray, turns: Whole, verdicts: Verdicts
+) -> pa.ChunkedArray:
+    """Only kept records compete. One record keeps each id, and the others get `#2`, `#3` and so on after it.
+
+    `turns` orders the units of that dictionary, from first to last.
+    """
     values, codes = distinct(ids)
     if len(values) == len(ids):
         return ids
     repeated = np.bincount(codes)[codes] > 1
     rows = np.flatnonzero(repeated)
-    rows = rows[np.argsort(codes[rows], kind="stable")]
+    rows = rows[np.lexsort((turns[numbers(units.indices)[rows]], codes[rows]))]
     starts = np.flatnonzero(np.diff(codes[rows], prepend=-1))
     sizes, kept, at = np.diff(starts, append=len(rows)), verdicts.are("kept")[rows], np.arange(len(rows))
     name = np.repeat(np.arange(len(starts)), sizes)

@@ -1,8 +1,9 @@
 """The files that a dataset's `source` names."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
-from itertools import filterfalse
+from itertools import accumulate, filterfalse
 from pathlib import Path
 
 from pipeline.recipes.files import File, Tree
@@ -29,10 +30,12 @@ class Source:
         """Folders that can't be listed, and why."""
         self.tree, self._store = Tree(), ignore and os.fspath(ignore)
         roots, found = [self.tree.expand(joined(base, pattern))[0] for pattern in beside], []
-        for pattern in patterns:
+        self._listed: dict[str, int] = {}
+        for number, pattern in enumerate(patterns):
             root, matches = self.tree.expand(joined(base, pattern))
             roots.append(root)
             found += matches
+            self._listed |= {match.rstrip("/"): number for match in matches}
             self.named.update(() if pattern.endswith("*") else matches)
             if not matches:
                 self.missing.append(joined(base, pattern))
@@ -48,6 +51,13 @@ class Source:
     def ending(self, *endings: str) -> list[File]:
         """The files whose names end so, in any case."""
         return [file for file in self.files if file.name.lower().endswith(endings)]
+
+    def precedence(self, file: File) -> tuple[int, list[str | int]]:
+        """Sorts files as people mean them: as the patterns list them, and then part9 before part10."""
+        holders = reversed(list(accumulate(file.location.split("/"), "{}/{}".format)))
+        parts = re.split(r"(\d+)", file.name)
+        listed = next((self._listed[each] for each in holders if each in self._listed), 0)
+        return listed, [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
     def _is_skipped(self, location: str) -> bool:
         """A glob can reach into the store without passing through its folder."""

@@ -56,7 +56,9 @@ class Captions(Recipe[CaptionOptions]):
 
     def units(self, source: Source) -> Iterable[Unit]:
         if self.serving:
-            return (Unit(file.name, {"image": file}, {"captions": ["any"]}) for file in source.ending(*IMAGES))
+            named = (file for file in source.files if file.location in source.named)  # Uploads often have no ending.
+            files = {file.name: file for file in (*source.ending(*IMAGES), *named)}
+            return (Unit(name, {"image": file}, {"captions": ["any"]}) for name, file in files.items())
         return pair(source, self.options.images)
 
     def fields(self) -> dict[str, Field]:

@@ -114,7 +114,7 @@ class _Block:
 
     def category(self, name: str) -> pa.Array:
         column, text = self._schema["columns"][name], self.cells(name).text
-        if column["kind"] == "number" and not column["long"]:
+        if (column["kind"] == "number" and not column["long"]) or "by_value" in column:
             return pc.coalesce(as_text(self.values(name)), text)
         return pc.ascii_lower(text) if column["kind"] == "boolean" else text
 

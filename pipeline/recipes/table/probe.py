@@ -1,5 +1,6 @@
 """What one file shows of its columns."""
 
+import re
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Any
@@ -52,7 +53,8 @@ def probe_block(rows: Rows, cells: Mapping[str, Cells], options: TableOptions) -
 
 def _probe_column(cells: Cells, is_label: bool) -> Tally:
     """`ways` has the values under each reading, and their count under any of a kind. `shows` names the readings
-    that alone parse some cell. `unclear` has, by kind, a cell that its two readings take differently."""
+    that alone parse some cell. `unclear` has, by kind, a cell that its two readings take differently.
+    `marks` is the punctuation of a date."""
     tally: Tally = {"filled": int(np.count_nonzero(cells.filled)), "ways": {}, "shows": {}, "unclear": {}}
     plain = cells.plain
     if plain is not None and cells.shows_point():
@@ -69,6 +71,8 @@ def _probe_column(cells: Cells, is_label: bool) -> Tally:
                     tally["ways"][way] = tally["ways"][ways[0]] if same else _values(read[at], is_label)
                 if (parsed[at] & ~parsed[at - 1]).any():
                     tally["shows"][way] = True
+            if kind == "date" and (either := parsed[0] | parsed[-1]).any():
+                tally["marks"] = re.sub(r"\w", "", cells.text[int(either.argmax())].as_py())
             if len(rows := np.flatnonzero(parsed[0] & parsed[-1] & (read[0] != read[-1]))):
                 tally["unclear"][kind] = cells.text[int(rows[0])].as_py()
     if "dmy" in tally["ways"] and (other := cells.read_year_first()) is not None:
@@ -78,6 +82,8 @@ def _probe_column(cells: Cells, is_label: bool) -> Tally:
     values = tally["ways"].get(".", {})
     if plain is not None and values.get("min", -1) >= 0 and values["max"] <= 1 and not values["fractions"]:
         tally["ways"]["boolean"] = values  # Another file may write them as words.
+    if not cells.is_text and tally["filled"]:
+        tally["typed"] = True
     if cells.is_float32:
         tally["float32"] = True
     if is_label and plain is None:

@@ -88,7 +88,7 @@ def _column(name: str, files: Places, options: TableOptions) -> tuple[Schema, Ta
     is_code |= is_label and options.task == "multiclass"
     if kind != "text" and not (kind == "number" and any(tally.get("zeros") for tally in tallies)):
         try:
-            column = {"kind": kind, "way": _common_way(name, kind, files, needed, options)}
+            column: Schema = {"kind": kind, "way": _common_way(name, kind, files, needed, options)}
         except ConfigError:
             if not is_code:
                 raise
@@ -96,7 +96,11 @@ def _column(name: str, files: Places, options: TableOptions) -> tuple[Schema, Ta
             ways = (way_of(probe, own, column, options) for probe, own in files.values())
             values = reduce(combine, (tally["ways"].get(way, {}) for tally, way in zip(tallies, ways, strict=True)))
             # As numbers, the codes 1.1 and 1.10 would be one, and 5+ none.
-            inexact = kind == "number" and (values.get("fractions") or _size(values) >= 2**63)
+            # But where some files hold them typed, and so without a spelling, only their values can match.
+            is_mixed = len({"typed" in tally for tally in tallies if tally["filled"]}) > 1
+            inexact = kind == "number" and ((values.get("fractions") and not is_mixed) or _size(values) >= 2**63)
+            if is_code and kind == "date" and len({tally["marks"] for tally in tallies if "marks" in tally}) > 1:
+                column["by_value"] = True
             if not is_code or not (inexact or values.get("parsed", 0) < sum(tally["filled"] for tally in tallies)):
                 return column, values
     texts = {

@@ -287,3 +287,32 @@ def test_booleans_may_be_words_in_one_file_and_digits_in_another(table):
     write(table, "a,label", [(1, "True"), (2, "False"), (3, 1)])
     write(table, "a,label", [(4, 1), (5, 0)], name="b.csv").build()
     assert (table.manifest.schema["task"], table.read()["labels"].tolist()) == ("binary", [1, 0, 1, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("source", "older", "newer"),
+    [
+        ("source", "part9.csv", "part10.csv"),
+        (["source/original.csv", "source/corrections.csv"], "original.csv", "corrections.csv"),
+        (["source/o*.csv", "source/late/"], "original.csv", "late/a.csv"),
+    ],
+)
+@pytest.mark.parametrize("policy", ["first", "last"])
+def test_first_and_last_follow_the_sources_list_and_then_numbers_in_names(table, source, older, newer, policy):
+    for name, value in ((older, 1), (newer, 2)):
+        (table.source / name).parent.mkdir(exist_ok=True)
+        (table.source / name).write_text(f"id,x,label\n7,{value},a\n")
+    table.configure(
+        source=source, options={"label": "label", "id": "id", "duplicates": policy, "scale": "none"}
+    ).build()
+    assert table.read()["features"].tolist() == [[1 if policy == "first" else 2]]
+
+
+def test_codes_that_are_typed_in_one_file_and_text_in_another_are_the_same(table):
+    frame = pd.DataFrame({"baths": [1, 1.5, 2], "day": pd.date_range("2020-01-13", periods=3), "label": [1, 2.5, 3]})
+    frame.to_csv(table.source / "a.csv", index=False)
+    frame.to_parquet(table.source / "b.parquet")
+    table.configure(options={"label": "label", "categorical": ["baths", "day"], "task": "multiclass"}).build()
+    values, groups = table.read(), [row["group"] for row in table.ledger().values()]
+    assert values["categories"].tolist() == [[2, 2], [3, 3], [4, 4]] * 2
+    assert (values["labels"].tolist(), groups[:3]) == ([0, 1, 2] * 2, groups[3:])
