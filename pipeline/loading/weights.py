@@ -32,37 +32,45 @@ class Weights:
         used = (weights > 0) & (counts > 0)
         self.name, self._size = name, int(counts.sum())
         self._firsts, self._counts, self._weights = offsets(counts)[used], counts[used], weights[used]
-        # Evenly spaced points round the runs' dues. In the rows' own order they would keep step with any pattern there,
-        # so the runs lie shuffled, with equal weights together: each class then gets its share to within one.
-        shuffled = permute(np.arange(len(self._counts)), len(self._counts), "weights")
-        self._order = shuffled[np.argsort(self._weights[shuffled], kind="stable")]
-        self._edges = np.cumsum((self._weights * self._counts)[self._order])
+        self._order = _mingled(self._weights)
+        self._edges = np.cumsum((self._weights * self._counts).take(self._order))
         self._has_long_runs = bool(self._counts.max() > 1)
         self._drawn: tuple[str, Whole] | None = None  # One value, so that threads may share it.
 
     def samples(self, slots: Positions, key: str) -> Positions:
-        bounds = self._bounds(key)
-        run = np.searchsorted(bounds, slots, side="right") - 1
-        found: Positions = self._firsts[run]
-        if self._has_long_runs:
-            start = bounds[run]
-            found += _within(slots - start, bounds[run + 1] - start, self._counts[run], keyed_fraction(f"{key}/within"))
-        return found
-
-    def _bounds(self, key: str) -> Whole:
-        """Where each run's slots start, and where the last one's end."""
         if not (drawn := self._drawn) or drawn[0] != key:
-            ends = np.ceil(self._edges / self._edges[-1] * self._size - keyed_fraction(key)).astype(np.int64)
-            ends[-1], bounds = self._size, np.zeros(len(ends) + 1, np.int64)
-            bounds[1:][self._order] = np.diff(ends, prepend=0)
-            self._drawn = drawn = key, np.cumsum(bounds, out=bounds)
-        return drawn[1]
+            shares = self._shares(keyed_fraction(key))
+            # A search takes several times as long as reading a row, so single samples are listed by slot.
+            self._drawn = drawn = key, np.cumsum(shares) if self._has_long_runs else self._firsts.repeat(shares[1:])
+        if not self._has_long_runs:
+            return drawn[1].take(slots)
+        run = np.searchsorted(bounds := drawn[1], slots, side="right") - 1
+        start, chance = bounds[run], keyed_fraction(f"{key}/within")
+        return self._firsts[run] + _within(slots - start, bounds[run + 1] - start, self._counts[run], chance)
+
+    def _shares(self, chance: float) -> Whole:
+        """0, and then each run's number of slots: the runs lie end to end, under evenly spaced points."""
+        ends = np.ceil(self._edges / self._edges[-1] * self._size - chance).astype(np.int64)
+        ends[-1], shares = self._size, np.zeros(len(ends) + 1, np.int64)
+        shares[1:][self._order] = np.diff(ends, prepend=0)
+        return shares
 
     def runs(self) -> tuple[Whole, NDArray[np.float64]]:
         """As they were given, but adding up to 1."""
         bounds = np.append(np.stack([self._firsts, self._firsts + self._counts], axis=1), self._size)
         weights = np.stack([np.zeros_like(self._weights), self._weights / self._edges[-1]], axis=1)
         return np.diff(bounds, prepend=0), np.append(weights, 0)
+
+
+def _mingled(weights: NDArray[np.float64]) -> Whole:
+    """Shuffled, so that even spacing keeps step with no pattern in the rows. Equal weights lie together, so that each
+    class gets its share to within one."""
+    shuffled = np.concatenate([permute(part, len(weights), "weights") for part in counting(0, len(weights))])
+    keys = (weights / weights.max()).astype(np.float32).view(np.int32).take(shuffled).astype(np.int64) << 32
+    keys |= np.arange(len(keys))
+    keys.sort()  # Several times as fast as a stable argsort.
+    order: Whole = shuffled.take(keys & 0xFFFFFFFF)
+    return order
 
 
 def _within(slot: Whole, slots: Whole, samples: Whole, chance: float) -> Whole:
