@@ -234,7 +234,7 @@ def test_codes_keep_their_ids_when_pandas_has_made_numbers_and_dates_of_them(tab
     frame = pd.read_csv(path, parse_dates=["day"])
     for rows in (frame, frame.to_dict("records")):
         assert_same(inputs(prepare(table.store, rows)), {"categories": table.read()["categories"]})
-    new = {"baths": 3, "zip": "none", "day": "2021-01-01"}
+    new = {"baths": "2.00", "zip": "none", "day": "2021-01-01"}
     assert inputs(prepare(table.store, new))["categories"].tolist() == [[1, 1, 1]]
 
 

@@ -6,11 +6,11 @@ import pyarrow.compute as pc
 
 from pipeline.build.context import Build
 from pipeline.build.draft import draft
+from pipeline.build.frozen import respellings
 from pipeline.build.groups import in_both, once_each
 from pipeline.build.observing import Observed, observe
 from pipeline.build.placing import TRAIN, Places
 from pipeline.build.step import Check, Verdict
-from pipeline.decoding import composed
 from pipeline.errors import StoreError, count, listing
 from pipeline.recipes.verdicts import STATUSES
 from pipeline.store.runs import Whole
@@ -57,12 +57,12 @@ def _medians(*sides: Observed) -> str:
     return ""
 
 
-def _renumbered(previous: Version, version: Version) -> list[str]:
+def _renumbered(build: Build, previous: Version, version: Version) -> list[str]:
     lines = []
     for name, new in version.vocabularies.items():
         old = previous.vocabularies.get(name, [])
-        pairs = enumerate(zip(old, new, strict=False))
-        if changed := [at for at, (was, now) in pairs if was != now and composed(str(was)) != now]:
+        pairs, alike = enumerate(zip(old, new, strict=False)), respellings(build, name, old, new)
+        if changed := [at for at, (was, now) in pairs if alike.get(was, was) != now]:
             at = changed[0]
             lines.append(
                 f"{count(len(changed), 'id')} of {name!r} changed: id {at} was {old[at]!r} and is {new[at]!r}."
@@ -98,11 +98,12 @@ def _splits_before(old: _Kept, new: _Kept, before: pa.ChunkedArray, after: pa.Ch
 
 
 def _by_group(old: _Kept, new: _Kept) -> Places:
-    """Row numbers pass to other rows, so they tell a record only where its group gave way to a new one."""
+    """Row numbers pass to other rows, so they tell a record only where most groups gave way to new ones, as when a
+    column is edited."""
     groups = old.column("group"), new.column("group")
     was = _splits_before(old, new, *groups)
     before, after = (once_each(numbers(each).copy()) for each in groups)
-    if len(shared := in_both(before, after)) in (len(before), len(after)):
+    if 2 * len(shared := in_both(before, after)) > min(len(before), len(after)):
         return was
     ids = []
     for side, group, values in zip((old, new), groups, (before, after), strict=True):
@@ -132,6 +133,6 @@ def stable(build: Build) -> Verdict:
     if (previous := build.previous()) is None or previous.version == build.facts("fitted")["_version"]:
         return _SAME if previous else _FIRST
     version = draft(build)
-    if lines := _renumbered(previous, version) + _moved(build, previous, version):
+    if lines := _renumbered(build, previous, version) + _moved(build, previous, version):
         return Verdict(False, "\n".join(lines))
     return Verdict(True, f"Ids and splits agree with version {previous.version}.")

@@ -4,7 +4,6 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,7 +18,7 @@ from pipeline.errors import listing
 from pipeline.store.atomic import write_table
 from pipeline.store.digests import digest
 from pipeline.store.fields import MISSING, PAD_ID, UNK_ID, Lookup, fields_to_json, lookups
-from pipeline.store.tables import as_arrow, numbers, or_else
+from pipeline.store.tables import numbers, or_else
 
 _SCHEMA = pa.schema(
     {
@@ -47,21 +46,8 @@ def _vocabulary(step: Lookup, counts: Counter[Any]) -> list[Any]:
     return [*step.reserved, *values]
 
 
-def _by_meaning(build: Build, name: str, texts: pa.Array, known: pa.Array) -> pa.Array | None:
-    """The place of the one known text that means the same as each."""
-    if (new := build.recipe.meanings(name, texts)) is None or np.isnan(new).all():
-        return None
-    if (old := build.recipe.meanings(name, known)) is None:
-        return None
-    values, first, times = np.unique(old, return_index=True, return_counts=True)
-    places = pc.index_in(as_arrow(new, ~np.isnan(new)), as_arrow(values[times == 1]))
-    return as_arrow(first[times == 1].astype(np.int32)).take(places)
-
-
-def _ids(build: Build, name: str, step: Lookup, vocabulary: list[Any], text: Dictionary) -> Any:
-    places = pc.index_in(text.values, known := pa.array(vocabulary[len(step.reserved) :], pa.string()))
-    if build.serving and places.null_count and (alike := _by_meaning(build, name, text.values, known)):
-        places = pc.coalesce(places, alike)
+def _ids(step: Lookup, vocabulary: list[Any], text: Dictionary) -> Any:
+    places = pc.index_in(text.values, pa.array(vocabulary[len(step.reserved) :], pa.string()))
     ids = or_else(pc.add(places, len(step.reserved)), UNK_ID).astype("int32")
     ids[numbers(text.values.is_null())] = PAD_ID
     return ids[text.codes]
@@ -87,9 +73,7 @@ def _compute(build: Build, write: Write) -> Output:
             state.vocabularies[name] = _vocabulary(step, counts)
         elif step.classes:  # A label can't be unknown, so new classes follow the old.
             state.vocabularies[name] += [value for value in _vocabulary(step, counts) if value not in known]
-    ids = {
-        name: _ids(build, name, steps[name], state.vocabularies[name], texts[name]) for name in texts if name in steps
-    }
+    ids = {name: _ids(steps[name], state.vocabularies[name], text) for name, text in texts.items() if name in steps}
     if ids:
         write_table(build.table_path("ids"), ids_table(texts, ids))
     delivered = {column for field in fields.values() for column in field.columns}

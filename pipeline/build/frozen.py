@@ -85,13 +85,14 @@ def _read(path: Path) -> State:
         raise ConfigError(f"{path} is not a file from `pipeline freeze` ({type(error).__name__}: {error}).") from error
 
 
-def _respelt(vocabulary: list[Any], today: Dictionary) -> list[Any]:
-    """An entry whose accents the data now has composed keeps its id."""
-    known = set(vocabulary)
-    others = {new: value for value in vocabulary if (new := composed(value)) not in known}
-    found = set(today.values.to_pylist()) if others else set()
-    changes = {value: new for new, value in others.items() if new in found and value not in found}
-    return [changes.get(value, value) for value in vocabulary]
+def respellings(build: Build, name: str, vocabulary: list[Any], today: list[Any]) -> dict[str, str]:
+    """The entries that the data now writes in another way, such as with composed accents."""
+    known, found = set(vocabulary), set(today)
+    if not (new := [value for value in today if isinstance(value, str) and value not in known]):
+        return {}
+    old = [value for value in vocabulary if isinstance(value, str)]
+    changes = build.recipe.respelt(name, old, new) | {value: to for value in old if (to := composed(value)) != value}
+    return {value: to for value, to in changes.items() if value not in found and to in found and to not in known}
 
 
 def thaw(
@@ -112,7 +113,8 @@ def thaw(
         elif kept != columns:
             result[name] = replace(fields[name], kept=kept, shape=(*fields[name].shape[:-1], len(kept)))
     for name in (frozen.vocabularies.keys() & result.keys()) - lookups(result).keys() - spelling.keys():
-        raise ConfigError(f"{origin} has classes for {name!r}, which is now a quantity. Set `task: multiclass`.")
+        if not getattr(build.config.options, "task", None):
+            raise ConfigError(f"{origin} has classes for {name!r}, which is now a quantity. Set `task: multiclass`.")
     for name, step in lookups(result).items():
         if (values := frozen.vocabularies.get(spelling.get(name, name))) is None:
             raise ConfigError(f"{origin} has no vocabulary {name!r}.")
@@ -124,7 +126,8 @@ def thaw(
         ):
             expected = [*map(repr, step.reserved), f"distinct {'texts' if step.text else 'whole numbers'}"]
             raise ConfigError(f"{origin}: {name!r} should hold {', then '.join(expected)}.")
-        state.vocabularies[name] = _respelt(values, texts[name]) if name in texts else list(values)
+        changes = respellings(build, name, values, texts[name].values.to_pylist()) if name in texts else {}
+        state.vocabularies[name] = [changes.get(value, value) for value in values]
     for name in (name for field in result.values() if isinstance(field.step, Scale) for name in field.columns):
         if spelling[name] not in frozen.ranges:
             raise ConfigError(f"{origin} has no range for {name!r}.")

@@ -78,7 +78,7 @@ def _compute(build: Build, write: Write) -> Output:
         return index.read(["sample_id"], rows)[0]
 
     # These come first, so that a patient's new rows can't move the old ones.
-    named = (hash_keys(fold(name), unpadded(columns[name])) for name in split.group_by)
+    named = (hash_keys(fold(name), _as_key(columns[name])) for name in split.group_by)
     group = join([*named, *build.table("cache_index", *kinds).columns], ids)
     sizes = numbers(build.table("cache_index", size)[0])
     if split.method == "files":
@@ -98,6 +98,16 @@ def _compute(build: Build, write: Write) -> Output:
         _write(write, placed, known["group"])
     samples = {name: int((sizes * (placed.places == SPLITS.index(name))).sum()) for name in placed.names}
     return Output({"provisional": placed.provisional, "samples": samples, **audit.result()})
+
+
+def _as_key(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Alike for a number and its text, since one new cell can turn a column of the one into the other."""
+    if not pa.types.is_floating(column.type):
+        return unpadded(column)
+    values, codes = distinct(column)
+    whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
+    digits = pc.if_else(whole, values, None).cast(pa.int64()).cast(pa.string())  # A float would get an exponent.
+    return pc.coalesce(digits, values.cast(pa.string())).take(as_arrow(codes))
 
 
 def _write(write: Write, placed: _Placement, group: pa.ChunkedArray) -> None:

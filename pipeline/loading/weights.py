@@ -1,5 +1,6 @@
 """Sampling by weight."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,10 @@ def weigh(samples: Samples, by: str, balance: bool) -> Weights:
     if (field := _single(samples).get(by)) and isinstance(step := field.step, Lookup):
         if not step.classes:
             raise ValueError(f"weight() needs numbers, and {by!r} holds ids. balance() takes those.")
-        values = pa.array(samples.version.vocabularies[step.names[0]]).take(values)
+        known = pa.array(samples.version.vocabularies[step.names[0]])
+        with suppress(pa.ArrowInvalid):  # Classes with fractions are kept as text.
+            known = known.cast(pa.float64(), safe=False)
+        values = known.take(values)
     if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
         raise ValueError(f"weight() needs numbers, and {by!r} holds {values.type}. balance() takes classes.")
     return Weights(f"weight({by})", counts, or_else(values, 0).astype(np.float64))

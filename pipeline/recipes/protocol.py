@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from pipeline.recipes.files import File
 from pipeline.recipes.options import Options
@@ -161,9 +159,9 @@ class Recipe(ABC, Generic[OptionsT]):
         """What becomes of kept records that have one `sample_id`."""
         return "fail"
 
-    def meanings(self, vocabulary: str, texts: pa.Array) -> NDArray[np.float64] | None:
-        """A number for each text, or NaN. In `prepare`, an unknown text takes the id of one that means the same."""
-        return None
+    def respelt(self, vocabulary: str, old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
+        """Which old texts are now written as which new ones, and keep their ids in `fitted_from` and `prepare`."""
+        return {}
 
     def preview(self, sample: Sample, version: Version) -> dict[str, Cell]:
         """One delivered sample, as named texts and pictures."""

@@ -35,7 +35,9 @@ class Source:
             root, matches = self.tree.expand(joined(base, pattern))
             roots.append(root)
             found += matches
-            self._listed |= {match.rstrip("/"): number for match in matches}
+            for match in matches:
+                if match not in self._listed or match == joined(base, pattern):  # Its own name goes before any glob.
+                    self._listed[match.rstrip("/")] = number
             self.named.update(() if pattern.endswith("*") else matches)
             if not matches:
                 self.missing.append(joined(base, pattern))

@@ -123,7 +123,7 @@ def difference(build: Build, old: Version, new: Version, limit: int) -> dict[str
         "from": old.version,
         "to": new.version,
         "records": _changes(before, after, limit),
-        "options": _unequal(*({k: value for k, value in v.options.items() if value} for v in (old, new))),
+        "options": _unequal(*({k: value for k, value in v.options.items() if value != []} for v in (old, new))),
         "fields": _unequal(*fields),
         "vocabularies": {
             name: each for name, each in vocabularies.items() if any(kind["count"] for kind in each.values())

@@ -82,8 +82,9 @@ def diff(data: Data) -> Iterator[str]:
     yield f"{data['dataset']}: from {data['from']} to {data['to']}"
     yield from list(_changes(data["records"], "record")) or ["  No record differs."]
     for kind in ("option", "field"):
-        for name, (old, new) in data[f"{kind}s"].items():
-            yield f"{kind} {name!r}: was {old or 'absent'}; is {new or 'absent'}"
+        for name, sides in data[f"{kind}s"].items():
+            old, new = ("absent" if each is None else each for each in sides)
+            yield f"{kind} {name!r}: was {old}; is {new}"
     for name, found in data["vocabularies"].items():
         yield f"vocabulary {name!r}"
         yield from _changes(found, "value")

@@ -197,3 +197,17 @@ def test_new_rows_of_a_named_group_leave_it_in_its_split(table, options):
         assert table.build().checks["stable"].passed
         seen.append(set(table.manifest.split("val").records(metadata=["patient"])["patient"].to_pylist()))
     assert seen[0] == seen[1] != set()
+
+
+def test_stable_takes_no_new_row_for_the_one_whose_number_it_has(table):
+    for rows in (range(200), [*range(150), *range(300, 350)]):
+        (table.source / "a.csv").write_text("x,label\n" + "".join(f"{n},a\n" for n in rows))
+        assert table.configure(split={"val": 0.3}).build().checks["stable"].passed
+
+
+def test_a_named_group_stays_in_place_when_its_column_turns_to_text(table):
+    rows = "x,patient,label\n" + "".join(f"{n},{123_456_789_000 + n},a\n" for n in range(15))
+    for more in ("", "99,unknown,a\n"):
+        (table.source / "a.csv").write_text(rows + more)
+        table.configure(split={"val": 0.5, "group_by": ["patient"]})
+        assert table.build().checks["stable"].passed

@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 import pytest
 
 from pipeline import PipelineError
@@ -74,9 +75,24 @@ def test_frozen_classes_never_turn_into_a_quantity(table):
     assert "Set `task: multiclass`" in table.configure(fitted_from=first).refused()
     table.configure(options={"label": "label", "task": "multiclass"}).build()
     assert table.manifest.vocabularies["labels"] == list(range(100, 121))
+    table.configure(options={"label": "label", "task": "regression"}).build()
+    assert table.read()["labels"].max() == 120
 
 
 def test_a_manifest_is_not_taken_for_a_frozen_state_without_columns(table):
     (table.source / "a.csv").write_text("x,label\n1,a\n2,b\n")
     table.configure(fitted_from=f"store/data/versions/{table.build().version}/manifest.json")
     assert "has none of the source's columns" in table.refused()
+
+
+def test_frozen_codes_keep_their_ids_when_a_typed_file_takes_their_spelling(table):
+    frame = pd.DataFrame({"baths": [1, 1.5, 2], "day": pd.date_range("2020-01-13", periods=3), "label": [1, 2.5, 3]})
+    frame.to_csv(table.source / "a.csv", index=False, date_format="%m/%d/%Y")
+    table.configure(options={"label": "label", "categorical": ["baths", "day"], "task": "multiclass"})
+    table.configure(fitted_from=table.build().version)
+    before = table.read()
+    frame.to_parquet(table.source / "b.parquet")
+    assert table.build().checks["stable"].passed
+    assert {name: each.tolist() for name, each in table.read().items()} == {
+        name: each.tolist() * 2 for name, each in before.items()
+    }

@@ -114,7 +114,10 @@ class _Block:
 
     def category(self, name: str) -> pa.Array:
         column, text = self._schema["columns"][name], self.cells(name).text
-        if (column["kind"] == "number" and not column["long"]) or "by_value" in column:
+        if "by_value" in column:
+            written = self.metadata(name).cast(pa.timestamp("us")).cast(pa.string())
+            return pc.coalesce(pc.replace_substring_regex(written, r"( 00:00:00)?\.000000$", ""), text)
+        if column["kind"] == "number" and not column["long"]:
             return pc.coalesce(as_text(self.values(name)), text)
         return pc.ascii_lower(text) if column["kind"] == "boolean" else text
 

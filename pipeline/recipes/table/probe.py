@@ -22,7 +22,7 @@ MOST_CLASSES = 20
 Tally = dict[str, Any]
 """Plain JSON. `combine` says how each part adds up."""
 
-_SUMS, _LEAST, _SETS = ("filled", "parsed"), ("min",), ("values",)
+_SUMS, _LEAST, _SETS = ("filled", "parsed", "up", "down"), ("min",), ("values",)
 
 
 def probe_file(blocks: Iterable[Rows], options: TableOptions) -> Tally:
@@ -54,7 +54,7 @@ def probe_block(rows: Rows, cells: Mapping[str, Cells], options: TableOptions) -
 def _probe_column(cells: Cells, is_label: bool) -> Tally:
     """`ways` has the values under each reading, and their count under any of a kind. `shows` names the readings
     that alone parse some cell. `unclear` has, by kind, a cell that its two readings take differently.
-    `marks` is the punctuation of a date."""
+    `marks` is the punctuation of a date. `turns` counts how often short dates rise and fall from row to row."""
     tally: Tally = {"filled": int(np.count_nonzero(cells.filled)), "ways": {}, "shows": {}, "unclear": {}}
     plain = cells.plain
     if plain is not None and cells.shows_point():
@@ -75,8 +75,10 @@ def _probe_column(cells: Cells, is_label: bool) -> Tally:
                 tally["marks"] = re.sub(r"\w", "", cells.text[int(either.argmax())].as_py())
             if len(rows := np.flatnonzero(parsed[0] & parsed[-1] & (read[0] != read[-1]))):
                 tally["unclear"][kind] = cells.text[int(rows[0])].as_py()
-    if "dmy" in tally["ways"] and (other := cells.read_year_first()) is not None:
+    if "marks" in tally and (other := cells.read_year_first()) is not None:
         tally["ways"]["ymd"] = _values(other, False)
+        readings = {"ymd": other, **{way: cells.read(way) for way in READINGS["date"]}}
+        tally["turns"] = {way: _steps(values) for way, values in readings.items()}
     if any(not tally["ways"][way]["fractions"] for way in READINGS["number"] if way in tally["ways"]):
         tally["zeros"] = cells.has_leading_zeros()
     values = tally["ways"].get(".", {})
@@ -89,6 +91,11 @@ def _probe_column(cells: Cells, is_label: bool) -> Tally:
     if is_label and plain is None:
         tally["values"] = sorted(pc.unique(cells.texts[0].drop_null()).to_pylist())[:3]
     return tally
+
+
+def _steps(values: Floats) -> Tally:
+    steps = np.diff(values[~np.isnan(values)])
+    return {"up": int((steps > 0).sum()), "down": int((steps < 0).sum())}
 
 
 def _values(values: Floats, is_label: bool) -> Tally:

@@ -11,12 +11,12 @@ import pyarrow as pa
 from pipeline.errors import ConfigError, count, listing
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, OnePass, Recipe, Unit
 from pipeline.recipes.source import Source
-from pipeline.recipes.table.cells import READINGS, Cells, cells_of
+from pipeline.recipes.table.cells import cells_of
 from pipeline.recipes.table.encoding import FileEncoder, key_kinds
-from pipeline.recipes.table.numbers import Floats
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import Tally, combine, probe_block, probe_file
 from pipeline.recipes.table.schema import merge_probes, unlabelled
+from pipeline.recipes.table.spelling import same_dates, same_numbers
 from pipeline.recipes.table.totals import without_totals
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, files_of, read_rows
 from pipeline.recipes.tabular.rows import NoColumn, Rows, Wanted
@@ -141,15 +141,12 @@ class Table(Recipe[TableOptions], OnePass):
     def duplicates(self) -> Literal["fail", "first", "last", "impossible"]:
         return self.options.duplicates if self.options.id and not self.serving else "impossible"
 
-    def meanings(self, vocabulary: str, texts: pa.Array) -> Floats | None:
-        """pandas makes numbers of `1.0` and `00501`, and dates of text, which loses their spelling."""
-        if (column := self.schema["columns"].get(vocabulary)) is None or column["kind"] not in ("text", "date"):
-            return None
-        month_first = self.options.date_order == "mdy" or "date" in self.schema.get("unusual", ())
-        ways = READINGS["date"][:: -1 if month_first else 1] if column["kind"] == "date" else READINGS["number"]
-        usual, other = map(Cells(texts, (), self.options.date_order == "ymd").read, ways)
-        values = np.where(np.isnan(usual), other, usual)
-        return np.where(np.abs(values) < 2**53, values, np.nan)
+    def respelt(self, vocabulary: str, old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
+        name = self.schema["label"] if vocabulary == "labels" else vocabulary.removesuffix(" (column)")
+        if self.schema["columns"].get(name, {}).get("kind") != "date":
+            return same_numbers(old, new)
+        shown = "mdy" if "date" in self.schema.get("unusual", ()) else "dmy"
+        return same_dates(old, new, self.options.date_order or shown)
 
     def describe(self) -> dict[str, str]:
         schema = self.schema

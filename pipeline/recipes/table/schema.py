@@ -114,11 +114,15 @@ def _size(values: Tally) -> float:
 
 
 def _seems_year_first(tally: Tally) -> bool:
-    """Days that are taken for years scatter the dates over decades. So would the ends of months, which stay days."""
-    if _parsed(tally, "ymd") < max(_PARSING * _parsed(tally, "dmy"), 1):
+    """A wrong reading puts sorted dates out of order. Failing that, it scatters them over the years."""
+    usual = _best(tally, "date")
+    if _parsed(tally, "ymd") < max(_PARSING * _parsed(tally, usual), 1):
         return False
-    usual, other = (tally["ways"][way]["max"] - tally["ways"][way]["min"] for way in ("dmy", "ymd"))
-    return bool(usual > max(2 * other, 4 * _YEAR) and tally["ways"]["ymd"]["min"] < _START_OF_2028)
+    disorder, other = (min(tally["turns"][way].values()) for way in (usual, "ymd"))
+    if max(disorder, other) > 2 * min(disorder, other) + 1:
+        return bool(other < disorder)
+    span, other = (tally["ways"][way]["max"] - tally["ways"][way]["min"] for way in (usual, "ymd"))
+    return bool(span > max(2 * other, 2 * _YEAR) and tally["ways"]["ymd"]["min"] < _START_OF_2028)  # Not months' ends.
 
 
 def _common_way(name: str, kind: str, files: Places, needed: float, options: TableOptions) -> str | None:
@@ -132,10 +136,11 @@ def _common_way(name: str, kind: str, files: Places, needed: float, options: Tab
             f"source: in {file}, the {kind}s of {name!r} are written in two ways, as {_SETTINGS[kind][1]}. "
             "Correct the file, or list the column in options.categorical."
         )
-    if kind == "date" and not options.date_order and _seems_year_first(reduce(combine, tallies.values())):
+    is_settled = options.date_order or fold(name) in map(fold, options.drop)
+    if kind == "date" and not is_settled and _seems_year_first(reduce(combine, tallies.values())):
         raise ConfigError(
             f"options.date_order: the dates of {name!r} have years of two digits, which seem to come first. "
-            "Set it to ymd if they do, and else to dmy."
+            "Set it to ymd if they do, and else to dmy or mdy."
         )
     for file in (file for file, (probe, own) in files.items() if not _own_way(probe, own, kind, options)):
         shown = _shown(list(tallies.values()), kind)

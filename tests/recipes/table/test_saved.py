@@ -138,18 +138,25 @@ def dated(days, layout):
 
 
 @pytest.mark.parametrize("layout", ["%y/%m/%d", "%y.%m.%d", "%y-%m-%d %H:%M"])
-@pytest.mark.parametrize(("periods", "freq"), [(7, "D"), (3000, "D"), (60, "W")])
+@pytest.mark.parametrize(("periods", "freq"), [(4, "D"), (3000, "D"), (880, "W"), (72, "MS"), (72, "ME")])
 def test_short_years_that_come_first_are_not_taken_for_days(table, layout, periods, freq):
-    days = pd.date_range("2014-03-02", periods=periods, freq=freq)
+    days = pd.date_range("2008-03-02", periods=periods, freq=freq)
     assert "Set it to ymd" in save(table, dated(days, layout)).refused()
     table.configure(options={"label": "label", "date_order": "ymd"}).build()
     assert [table.manifest.ranges["a"][end] for end in ("min", "max")] == [days[0].timestamp(), days[-1].timestamp()]
 
 
-@pytest.mark.parametrize(("periods", "freq"), [(30, "D"), (3000, "D"), (60, "W"), (180, "ME"), (12, "YE")])
-def test_short_years_that_come_last_need_no_option(table, periods, freq):
+@pytest.mark.parametrize(
+    ("periods", "freq", "layout"),
+    [
+        *((*each, "%d/%m/%y") for each in [(30, "D"), (3000, "D"), (60, "W"), (180, "ME"), (12, "YE")]),
+        (72, "MS", "%d.%m.%y"),
+        (5000, "B", "%m/%d/%y"),
+    ],
+)
+def test_short_years_that_come_last_need_no_option(table, periods, freq, layout):
     days = pd.date_range("2010-03-02", periods=periods, freq=freq)
-    save(table, dated(days, "%d/%m/%y")).build()
+    save(table, dated(days, layout)).build()
     assert [table.manifest.ranges["a"][end] for end in ("min", "max")] == [days[0].timestamp(), days[-1].timestamp()]
 
 

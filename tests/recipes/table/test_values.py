@@ -294,6 +294,8 @@ def test_booleans_may_be_words_in_one_file_and_digits_in_another(table):
     [
         ("source", "part9.csv", "part10.csv"),
         (["source/original.csv", "source/corrections.csv"], "original.csv", "corrections.csv"),
+        (["source/patch.csv", "source/*.csv"], "patch.csv", "base.csv"),
+        (["source/*.csv", "source/fix.csv"], "main.csv", "fix.csv"),
         (["source/o*.csv", "source/late/"], "original.csv", "late/a.csv"),
     ],
 )
