@@ -14,6 +14,7 @@ Shares = Mapping[str, float]
 
 TRAIN, VAL, TEST = range(len(SPLITS))
 _CACHED = 1 << 15  # Hashes that stay in the CPU's cache.
+_BAND, _MOST_BANDS = 20, 10_000
 _REVISED = 100  # Groups that an exact search may exchange, from each side.
 _FINEST = 1 << 22  # Steps in which that search counts.
 
@@ -28,10 +29,11 @@ def by_hash(group: Hashes, shares: Shares, seed: int) -> Places:
 
 
 def by_time(group: Hashes, sizes: Whole, times: NDArray[np.int64], shares: Shares) -> Places:
-    """`times` are ranks. A group is as late as its latest record, and groups of one time stay together."""
+    """`times` are ranks. A group is as late as its latest kept record, and groups of one time stay together."""
     values, member = np.unique(group, return_inverse=True)
     latest = np.zeros(len(values), np.int64)
-    np.maximum.at(latest, member, times)
+    has_samples = np.bincount(member, sizes)[member] > 0
+    np.maximum.at(latest, member, np.where((sizes > 0) | ~has_samples, times, 0))
     time = latest[member]
     used = np.flatnonzero(totals := np.bincount(time, sizes))
     later = np.cumsum(totals[used][::-1])[::-1]
@@ -44,6 +46,15 @@ def by_time(group: Hashes, sizes: Whole, times: NDArray[np.int64], shares: Share
             end = least + int(np.abs(later[least:end] - share * later[0]).argmin())
             places[(time >= used[end]) & (places == TRAIN)] = SPLITS.index(name)
     return places
+
+
+def in_bands(ranks: Whole) -> Whole:
+    """Classes for a quantity. A value that is too rare to be shared out joins its neighbours."""
+    counts, least = np.bincount(ranks), max(_BAND, len(ranks) // _MOST_BANDS)
+    if np.count_nonzero(counts) <= _BAND:
+        return ranks
+    band, is_common = (np.cumsum(counts) - counts) // least, counts >= least
+    return np.cumsum((np.diff(band, prepend=0) > 0) | is_common, dtype=np.int64).take(ranks)
 
 
 def balanced(group: Hashes, sizes: Whole, classes: Whole, shares: Shares, seed: int) -> Places:

@@ -19,7 +19,7 @@ from pipeline.build.step import Check, Output, TableStep, Verdict, Write
 from pipeline.errors import ConfigError, count, listing
 from pipeline.recipes.verdicts import STATUSES, Verdicts
 from pipeline.store.digests import text_digest
-from pipeline.store.fields import packing
+from pipeline.store.fields import lookups, packing
 from pipeline.store.hashing import Hashes, hash_keys
 from pipeline.store.records import fold
 from pipeline.store.runs import Whole
@@ -141,7 +141,7 @@ def _by_shares(
         column = columns[str(split.column)]
         if column.type == pa.string():
             raise ConfigError(f"datasets.{build.name}.split.column: {split.column!r} holds text, not dates or numbers.")
-        absent = numbers(column.is_null())
+        absent = numbers(column.is_null(nan_is_null=True))
         placed.verdicts.reject(absent & (sizes > 0), "excluded", f"no time: its {split.column!r} is empty")
         sizes, times = sizes * ~absent, numbers(pc.rank(column, tiebreaker="dense")).astype(np.int64) * ~absent
         placed.places[rows] = placing.by_time(group[rows], sizes[rows], times[rows], shares)
@@ -149,7 +149,9 @@ def _by_shares(
     if split.method == "balanced":
         classes = np.zeros(len(group), np.int64)
         if split.stratify:
-            classes = numbers(pc.rank(columns[split.stratify], tiebreaker="dense")).astype(np.int64) - 1
+            classes = numbers(pc.rank(column := columns[split.stratify], tiebreaker="dense")).astype(np.int64) - 1
+            if column.type != pa.string() and not _holds_classes(build, split.stratify):
+                classes = placing.in_bands(classes)
             if classes.max(initial=0) >= _MOST_CLASSES:
                 raise ConfigError(f"datasets.{build.name}.split.stratify: it has over {_MOST_CLASSES:,} classes.")
         places = placing.balanced(group[rows], sizes[rows], classes[rows], shares, split.seed)
@@ -159,10 +161,21 @@ def _by_shares(
     placed.places[rows] = places
 
 
+def _holds_classes(build: Build, column: str) -> bool:
+    """A table's label does where it has a vocabulary that the data decides. Train must then see each."""
+    labels = lookups(build.fields).get("labels")
+    return bool(labels and not labels.always and fold(column) == fold(getattr(build.config.options, "label", column)))
+
+
 def _as_named(placed: _Placement, name: str, column: pa.ChunkedArray, valid: np.ndarray) -> None:
     values, codes = distinct(column)
     written = values.cast(pa.string()).to_pylist()
-    meant = [_SPELLINGS.get(text := (each or "").strip().lower(), text) for each in written]
+    texts = [(each or "").strip().lower() for each in written]
+    meant = [_SPELLINGS.get(text, text) for text in texts]
+    if "eval" in texts and any(text != "eval" and each == "val" for text, each in zip(texts, meant, strict=True)):
+        if "test" in meant:
+            raise ConfigError(f"split.column: {name!r} has `eval` beside both val and test. Rename it to one of those.")
+        meant = ["test" if text == "eval" else each for text, each in zip(texts, meant, strict=True)]
     placed.places = np.array([SPLITS.index(each) if each in SPLITS else -1 for each in meant], np.int8)[codes]
     placed.names = [each for each in SPLITS if each == "train" or each in meant]
     lost = (placed.places < 0) & valid

@@ -141,3 +141,30 @@ def test_a_filter_takes_a_padded_number_for_that_number(table, condition, months
     write(table, "month,label", [(f"{month:02}", 0) for month in range(1, 13)])
     table.configure(filter=[["month", *condition]]).build()
     assert [at for at, row in enumerate(table.ledger().values(), 1) if row["status"] == "kept"] == months
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_stratifying_by_a_quantity_shares_out_its_rare_values(table, task):
+    random = Random(0)
+    write(table, "a,label", [(n, 0 if n % 10 < 7 else random.random()) for n in range(3000)])
+    table.configure(options={"label": "label", "task": task}, split={"method": "balanced", "stratify": "label"}).build()
+    assert table.read("val")["labels"].mean() == pytest.approx(table.read()["labels"].mean(), abs=0.01)
+
+
+def test_stratifying_by_numbered_classes_keeps_each_in_train(table):
+    write(table, "a,label", [(n, max(n, 100)) for n in range(200)])
+    split = {"method": "balanced", "stratify": "label"}
+    table.configure(options={"label": "label", "task": "multiclass"}, split=split).build()
+    assert len(set(table.read()["labels"])) == 100
+
+
+def test_a_late_row_without_a_label_draws_no_early_ones_into_val(table):
+    write(table, "a,user,day,label", [*((n, n, n, n % 2) for n in range(10)), (10, 0, 99, "")])
+    splits = splits_of(table.configure(split={"method": "time", "column": "day", "group_by": "user"}))
+    assert splits[:10] == ["train"] * 9 + ["val"]
+
+
+def test_eval_beside_dev_is_test(table):
+    write(table, "a,part,label", [(n, part, n % 2) for n, part in enumerate(["train", "dev", "eval"])])
+    assert splits_of(table.configure(split={"method": "column", "column": "part"})) == ["train", "val", "test"]
+    assert "`eval` beside both val and test" in write(table, "a,part,label", [(3, "test", 0)], "b.csv").refused()
