@@ -1,5 +1,7 @@
 """A recipe of your own: WAV clips, labelled by their folder. Beside the config, it is `recipe: clips:Clips`."""
 
+from pathlib import PurePosixPath
+
 import numpy as np
 import soundfile
 
@@ -16,7 +18,7 @@ class Clips(Recipe):
 
     def units(self, source):
         for file in source.ending(".wav"):
-            yield Unit(file.name, {"clip": file}, data=file.name.rpartition("/")[0])
+            yield Unit(file.name, {"clip": file}, data=PurePosixPath(file.name).parent.name)
 
     def fields(self):
         return {

@@ -111,7 +111,12 @@ class Census:
 
 
 def raw(field: Field) -> Field:
-    """Without fitted ranges, a `Scale` delivers the values themselves. Wide ones need float64."""
+    """Without fitted ranges, a `Scale` delivers the values themselves. Wide ones need float64.
+
+    A `Lookup` without a vocabulary does too, and its values may be larger than its ids.
+    """
+    if isinstance(field.step, Lookup) and field.dtype != "int64":
+        return replace(field, dtype="int64", stored=field.layout.dtype)
     return replace(field, dtype="float64") if isinstance(field.step, Scale) and field.step.wide else field
 
 

@@ -47,7 +47,10 @@ def encode_units(
             elif isinstance(result, Exception):
                 made = [failure(entry.key, reason_for(result, own_files))]
             else:
-                made.append(packer.add(entry.key, *result))
+                table, arrays = result
+                if own_files:  # The packer keeps them a while, and a user's recipe may fill the same ones again.
+                    arrays = {name: values.copy() for name, values in arrays.items()}
+                made.append(packer.add(entry.key, table, arrays))
         if not unit or entry.has_changed():
             made = [failure(entry.key, CHANGED)]
         rows += made or [failure(entry.key, "no records: the recipe yielded nothing for this unit")]

@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,10 +15,10 @@ from pipeline.build.context import Build
 from pipeline.build.draft import unfitted
 from pipeline.build.frozen import State, frozen_state, thaw
 from pipeline.build.step import Check, Output, TableStep, Verdict, Write
-from pipeline.errors import listing
+from pipeline.errors import ConfigError, listing
 from pipeline.store.atomic import write_table
 from pipeline.store.digests import digest
-from pipeline.store.fields import MISSING, PAD_ID, UNK_ID, Lookup, fields_to_json, lookups
+from pipeline.store.fields import MISSING, PAD_ID, UNK_ID, Fields, Lookup, fields_to_json, lookups
 from pipeline.store.tables import numbers, or_else
 
 _SCHEMA = pa.schema(
@@ -73,6 +74,7 @@ def _compute(build: Build, write: Write) -> Output:
             state.vocabularies[name] = _vocabulary(step, counts)
         elif step.classes:  # A label can't be unknown, so new classes follow the old.
             state.vocabularies[name] += [value for value in _vocabulary(step, counts) if value not in known]
+    _check_widths(fields, state)
     ids = {name: _ids(steps[name], state.vocabularies[name], text) for name, text in texts.items() if name in steps}
     if ids:
         write_table(build.table_path("ids"), ids_table(texts, ids))
@@ -98,6 +100,13 @@ def _compute(build: Build, write: Write) -> Output:
     rows += [{"name": name, **each} for name, each in state.ranges.items()]
     write(pa.Table.from_pylist(rows, _SCHEMA))
     return Output(facts, files=["ids.parquet"] * bool(ids))
+
+
+def _check_widths(fields: Fields, state: State) -> None:
+    for name, field in fields.items():
+        size = max((len(state.vocabularies[each]) for each in lookups({name: field})), default=0)
+        if np.dtype(field.dtype).kind in "iu" and size - 1 > np.iinfo(field.dtype).max:
+            raise ConfigError(f"The field {name!r} has {size:,} ids, which don't fit its dtype, {field.dtype}.")
 
 
 def _missing(censuses: list[Census], delivered: set[str]) -> dict[str, int]:

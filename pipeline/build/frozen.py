@@ -85,7 +85,7 @@ def _read(path: Path) -> State:
         raise ConfigError(f"{path} is not a file from `pipeline freeze` ({type(error).__name__}: {error}).") from error
 
 
-def respellings(build: Build, name: str, vocabulary: list[Any], today: list[Any]) -> dict[str, str]:
+def respellings(build: Build, name: str, vocabulary: list[Any], today: list[Any]) -> dict[Any, Any]:
     """The entries that the data now writes in another way, such as with composed accents."""
     known, found = set(vocabulary), set(today)
     if not (new := [value for value in today if isinstance(value, str) and value not in known]):

@@ -39,6 +39,7 @@ class Converter:
         self._vocabularies = text_vocabularies(self._fields)
         keys = (pa.field(KEY + kind, pa.uint64()) for kind in dict.fromkeys(recipe.keys))
         self._row = pa.struct([*COLUMNS, *keys, *(each.with_name(METADATA + each.name) for each in self._metadata)])
+        self._whole = [name for name, kind in recipe.metadata.items() if kind is int]
         self._known = {"keys": recipe.keys, "metadata": self._metadata.names}
 
     def convert(self, unit: Unit, chunk: Chunk) -> tuple[pa.Table, Arrays]:
@@ -79,6 +80,9 @@ class Converter:
         for part, known in self._known.items():
             for name in getattr(record, part).keys() - known:
                 raise BuildError(f"bad record: the recipe's `{part}` does not declare {name!r}. {suggest(name, known)}")
+        for name in self._whole:
+            if isinstance(value := record.metadata.get(name), float | np.floating) and value % 1:
+                raise BuildError(f"bad record: the recipe's `metadata` declares {name!r} an int, and it is {value}")
 
     def _of_columns(self, records: Records) -> pa.Table:
         size, verdicts = len(records.ids), records.verdicts

@@ -1,6 +1,7 @@
 """From all units' probes to the schema, and from that to each unit's key."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from pipeline.build.frozen import frozen_state
 from pipeline.errors import BucketError, BuildError, CacheError, ConfigError
 from pipeline.recipes.protocol import Recipe
 from pipeline.store.digests import digest
-from pipeline.store.fields import fields_to_json
+from pipeline.store.fields import Fields, Scale, fields_to_json
 
 
 class Settled(NamedTuple):
@@ -52,7 +53,16 @@ def settle(build: Build, recipe: Recipe[Any], probes: Mapping[str, str]) -> Sett
                 f"fitted_from: {build.config.fitted_from} has none of the source's columns. "
                 "Expected a version of this dataset, or a file from `pipeline freeze`."
             )
+        _check_ranges(recipe.fields())
         return Settled(recipe, digest(schema, fields_to_json(recipe.fields())), [n for n in before if n not in after])
+
+
+def _check_ranges(fields: Fields) -> None:
+    """Ranges go by the columns' names, and are fitted together only for fields that have the same ones."""
+    lists = {field.columns for field in fields.values() if isinstance(field.step, Scale)}
+    for name, times in Counter(name for columns in lists for name in columns).most_common(1):
+        if times > 1:
+            raise ConfigError(f"recipe: Scale has two columns named {name!r}, which would get one range. Rename one.")
 
 
 def _columns(recipe: Recipe[Any]) -> dict[str, None]:

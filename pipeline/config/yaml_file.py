@@ -7,6 +7,7 @@ import yaml
 
 from pipeline.decoding import decode
 from pipeline.errors import ConfigError
+from pipeline.recipes.options import Unquoted
 
 _MOST_BYTES = 4 << 20
 _MOST_LEVELS = 64
@@ -57,6 +58,8 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+_Loader.add_implicit_resolver("unquoted", Unquoted.PATTERN, "-0123456789tTfF")
+_Loader.add_constructor("unquoted", lambda _, node: Unquoted(node.value))
 # `yaml.dump` writes this for a tuple.
 _Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)  # type: ignore[type-var]
 

@@ -52,6 +52,9 @@ def _cast(values: Values, chunk: Integers, out: Values) -> None:
 
 
 def _affine(step: Affine, values: Values, chunk: Integers, out: Values) -> None:
+    if out.dtype not in (np.float32, np.float64):  # Such a type may hold the result, but not the value or the scale.
+        exact = values * np.float64(step.scale) + step.shift
+        return _cast(exact if out.dtype.kind == "f" else np.rint(exact), chunk, out)
     with np.errstate():  # Restores the size of numpy's casting buffer, which by default overflows the L1 cache.
         np.setbufsize(4096)
         np.multiply(values, out.dtype.type(step.scale), out=out, dtype=out.dtype)

@@ -1,13 +1,36 @@
 """What settings are made of: a frozen base, paths and lists."""
 
+import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+)
 
 from pipeline.store.locations import bucket_and_key, is_url, joined
+
+
+class Unquoted(str):
+    """What YAML has as a bare number or boolean. A setting's type decides how it is read, where it has one."""
+
+    PATTERN = re.compile(r"(?i:true|false|-?(0|[1-9]\d{0,30})(\.\d+)?(e[-+]?\d+)?)$", re.ASCII)
+
+
+def _as_meant(value: Any) -> Any:
+    if type(value) is dict:
+        return {_as_meant(key): _as_meant(each) for key, each in value.items()}
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(map(_as_meant, value))
+    return json.loads(value.lower()) if isinstance(value, Unquoted) else value
 
 
 class Options(BaseModel):
@@ -16,6 +39,12 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     filled_in: ClassVar[tuple[str, ...]] = ()
     """By the config layer, and not by people."""
+
+    @field_validator("*")
+    @classmethod
+    def _untyped(cls, value: Any) -> Any:
+        """In a bare `dict` or `list`, the text "false" would be true."""
+        return _as_meant(value)
 
 
 def _expand(text: str) -> str:

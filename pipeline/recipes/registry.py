@@ -4,6 +4,7 @@ import ast
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
 import traceback
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 from pipeline.errors import suggest
 from pipeline.recipes.protocol import Recipe, metadata_schema
 from pipeline.store.digests import digest, file_digest
+from pipeline.store.locations import is_below
 
 BUILT_IN = {
     "beatmaps": "pipeline.recipes.beatmaps.recipe:Beatmaps",
@@ -68,6 +70,8 @@ def find_recipe(name: str, base: Path) -> Found:
         members = vars(importlib.import_module(module))
     except Exception as error:
         raise ValueError(f"{module} can't be imported: {explain(error, files)}") from error
+    _forget_if_edited(sources := _own_modules(module, base))  # It may have put a folder of helpers on the path.
+    files = tuple(str(path) for path, _ in sources.values())
     if Path(members["__file__"]) != sources[module][0]:
         raise ValueError(f"the name {module!r} is taken by {members['__file__']}. Rename your module")
     recipes = {n: v for n, v in members.items() if isinstance(v, type) and issubclass(v, Recipe) and v is not Recipe}
@@ -93,13 +97,15 @@ def explain(error: BaseException, files: tuple[str, ...] = ()) -> str:
 def _own_modules(first: str, base: Path) -> dict[str, tuple[Path, str]]:
     """The module, and whatever it imports from its own package or from beside the config, even lazily."""
     found, seen, waiting = {}, set(), [first]
+    nearby = [each for each in map(os.path.abspath, sys.path) if is_below(each, str(base))]
+    nearby = [each for each in nearby if "-packages" not in each and not is_below(each, sys.base_prefix)]
     while waiting:
         if (name := waiting.pop()) in seen or not name:
             continue
         seen.add(name)
         waiting.append(name.rpartition(".")[0])
         own_package = name.partition(".")[0] == first.partition(".")[0]
-        if path := _source_of(name, sys.path if own_package else [str(base)]):
+        if path := _source_of(name, sys.path if own_package else [str(base), *nearby]):
             found[name] = path, file_digest(path)
             waiting += _imports(path, name if path.stem == "__init__" else name.rpartition(".")[0])
     return found

@@ -1,9 +1,11 @@
 import os
 import shutil
+from textwrap import indent
 
 import pytest
 import soundfile
 
+from pipeline.config.load import load_project
 from tests.support.songs import sound
 from tests.support.workspace import REPOSITORY, Workspace
 
@@ -53,7 +55,7 @@ def test_an_exception_fails_one_unit_with_the_recipes_line(clips):
     (clips.source / "cat/bad.wav").write_text("junk")
     clips.blocked("failure_count")
     assert [text for text in clips.outcomes().values() if "kept" not in text] == [clips.outcomes()["cat/bad.wav"]]
-    assert "(at clips.py, line 28: wave, rate = soundfile.read(" in clips.outcomes()["cat/bad.wav"]
+    assert "(at clips.py, line 30: wave, rate = soundfile.read(" in clips.outcomes()["cat/bad.wav"]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,7 @@ def test_a_recipe_that_breaks_the_protocol_is_told_how(clips, old, new, message)
     [
         ("clip:Clips", "", "there is no module 'clip'"),
         ("clips:Clip", "", "Did you mean 'Clips'?"),
-        ("clips:Clips", "1 / 0", "ZeroDivisionError: division by zero (at clips.py, line 32"),
+        ("clips:Clips", "1 / 0", "ZeroDivisionError: division by zero (at clips.py, line 34"),
         ("clips:Half", "class Half(Recipe): pass", "Half must define encode and fields and units"),
     ],
 )
@@ -84,3 +86,82 @@ def test_a_recipe_that_cannot_be_loaded_is_a_config_error(clips, name, addition,
     with (clips.root / "clips.py").open("a") as file:
         file.write(addition)
     assert message in clips.configure(recipe=name).refused()
+
+
+def test_the_example_gives_ready_made_splits_the_same_classes(clips):
+    shutil.copytree(clips.source / "dog", clips.source / "val/dog")
+    shutil.move(clips.source / "cat", clips.source / "train/cat")
+    shutil.move(clips.source / "dog", clips.source / "train/dog")
+    clips.configure(source={"train": "source/train", "val": "source/val"}, split={}, checks={"no_leakage": "off"})
+    clips.build()
+    assert clips.manifest.vocab("labels") == ["cat", "dog"]
+
+
+def written(tmp_path, fields, encode, head="", body="", **settings):
+    """A project whose recipe has one unit."""
+    (tmp_path / "mine.py").write_text(
+        f"import numpy as np\nfrom pipeline import *\n{head}\nclass Mine(Recipe):\n    {body}\n"
+        "    def units(self, source): return [Unit(file.name, {'a': file}) for file in source.files]\n"
+        f"    def fields(self): return {fields}\n    def encode(self, unit):\n{indent(encode, ' ' * 8)}\n"
+    )
+    space = Workspace(tmp_path, **{"recipe": "mine:Mine", "split": {"val": 0}, **settings})
+    (space.source / "a").write_text("a")
+    return space
+
+
+def test_an_array_may_be_filled_again_for_each_chunk(tmp_path):
+    encode = "a = np.zeros(1, 'int64')\nfor n in range(3):\n    a[:] = n\n    yield Chunk([Record(str(n))], {'a': a})"
+    (space := written(tmp_path, "{'a': Field('a', 'int64')}", encode)).build()
+    assert space.read()["a"].tolist() == [0, 1, 2]
+
+
+def test_options_without_a_type_get_numbers_and_booleans_and_typed_ones_keep_their_text(tmp_path):
+    head = "class Some(Options):\n    loose: dict\n    names: list[str]\n    name: str"
+    options = {"loose": {"flip": False, "skip": [0, 1.5, "2"]}, "names": [7, True], "name": 1.5}
+    space = written(tmp_path, "{}", "yield", head, "Options = Some", options=options)
+    found = load_project(space.config).config.datasets["data"].options
+    assert found.model_dump() == {**options, "names": ["7", "true"], "name": "1.5"}
+
+
+def test_a_helper_in_a_folder_that_the_recipe_puts_on_the_path_counts_as_its_code(tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/levels.py").write_text("LEVEL = 1\n")
+    head = f"import sys\nsys.path.append({str(tmp_path / 'src')!r})\nfrom levels import LEVEL"
+    space = written(tmp_path, "{'a': Field('a', 'int64')}", "yield Chunk([Record()], {'a': [LEVEL]})", head)
+    space.build()
+    edit(tmp_path / "src/levels.py", "1", "2")
+    space.build()
+    assert space.read()["a"].tolist() == [2]
+
+
+@pytest.mark.parametrize(("dtype", "scale", "expected"), [("float16", 1 / 65535, 1), ("int64", 0.2, 13107)])
+def test_affine_scales_before_it_narrows(tmp_path, dtype, scale, expected):
+    fields = f"{{'a': Field('a', {dtype!r}, stored='uint16', step=Affine({scale}))}}"
+    (space := written(tmp_path, fields, "yield Chunk([Record()], {'a': np.uint16([65535])})")).build()
+    assert space.read()["a"].tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ("{n: Field(n, 'float32', (len(n),), step=Scale(tuple(n))) for n in ('xy', 'xyz')}", "two columns named 'x'"),
+        ("{'a': Field('a', 'uint8', step=Lookup('a', text=True))}", "302 ids, which don't fit its dtype, uint8"),
+    ],
+)
+def test_fields_that_would_deliver_wrong_values_are_refused(tmp_path, fields, message):
+    encode = "yield Chunk([Record(samples=300)], {'a': list(map(str, range(300)))})"
+    assert message in written(tmp_path, fields, encode).refused()
+
+
+def test_a_fraction_is_not_cut_to_fit_int_metadata(tmp_path):
+    encode = "yield Chunk([Record(metadata={'score': 0.9})], {'a': [1]})"
+    space = written(tmp_path, "{'a': Field('a', 'int64')}", encode, body="metadata = {'score': int}")
+    assert "declares 'score' an int, and it is 0.9" in space.blocked("failure_count")
+
+
+def test_nan_is_no_time(tmp_path):
+    records = "[Record(str(n), metadata={'t': t}) for n, t in enumerate([1.0, 2.0, np.nan])]"
+    encode, split = f"yield Chunk({records}, {{'a': [0, 1, 2]}})", {"method": "time", "column": "t"}
+    space = written(tmp_path, "{'a': Field('a', 'int64')}", encode, body="metadata = {'t': float}", split=split)
+    space.build()
+    assert space.read("val")["a"].tolist() == [1]

@@ -42,7 +42,7 @@ class Scripted(Recipe):
 
 class Unreadable(Scripted):
     def fields(self):
-        return {**super().fields(), "c": Field("a", "int64", (2,), step=Affine(0.5), stored="float32")}
+        return {**super().fields(), "c": Field("a", "float32", (2,), step=Affine("half"))}
 
 
 def write_scripts(space, **scripts):
