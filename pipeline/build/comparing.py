@@ -62,7 +62,7 @@ def _renumbered(build: Build, previous: Version, version: Version) -> list[str]:
     for name, new in version.vocabularies.items():
         old = previous.vocabularies.get(name, [])
         pairs, alike = enumerate(zip(old, new, strict=False)), respellings(build, name, old, new)
-        if changed := [at for at, (was, now) in pairs if alike.get(was, was) != now]:
+        if changed := [at for at, (was, now) in pairs if str(alike.get(was, was)) != str(now)]:
             at = changed[0]
             lines.append(
                 f"{count(len(changed), 'id')} of {name!r} changed: id {at} was {old[at]!r} and is {new[at]!r}."

@@ -162,9 +162,10 @@ def _by_shares(
 
 
 def _holds_classes(build: Build, column: str) -> bool:
-    """A table's label does where it has a vocabulary that the data decides. Train must then see each."""
-    labels = lookups(build.fields).get("labels")
-    return bool(labels and not labels.always and fold(column) == fold(getattr(build.config.options, "label", column)))
+    """A table's codes do, and its label where the data decides the classes. Train must then see each."""
+    labels, options = lookups(build.fields).get("labels"), build.config.options
+    label = [getattr(options, "label", column)] if labels and not labels.always else []
+    return fold(column) in map(fold, (*label, *getattr(options, "categorical", ())))
 
 
 def _as_named(placed: _Placement, name: str, column: pa.ChunkedArray, valid: np.ndarray) -> None:

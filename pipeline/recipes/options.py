@@ -27,7 +27,7 @@ class Unquoted(str):
 
 def _as_meant(value: Any) -> Any:
     if type(value) is dict:
-        return {_as_meant(key): _as_meant(each) for key, each in value.items()}
+        return {str(key) if isinstance(key, Unquoted) else key: _as_meant(each) for key, each in value.items()}
     if type(value) in (list, tuple, set, frozenset):
         return type(value)(map(_as_meant, value))
     return json.loads(value.lower()) if isinstance(value, Unquoted) else value

@@ -1,5 +1,4 @@
 import json
-
 import pandas as pd
 import pytest
 
@@ -96,3 +95,21 @@ def test_frozen_codes_keep_their_ids_when_a_typed_file_takes_their_spelling(tabl
     assert {name: each.tolist() for name, each in table.read().items()} == {
         name: each.tolist() * 2 for name, each in before.items()
     }
+
+
+@pytest.mark.parametrize("written", ["%m/%d/%Y", "%d/%m/%Y"])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_frozen_date_keeps_its_id_to_and_from_iso(table, written, direction):
+    table.configure(options={"label": "label", "categorical": "day"})
+    frame, ids = pd.DataFrame({"day": pd.date_range("2020-02-01", "2020-03-31"), "label": "a"}), []
+    for layout in (written, "%Y-%m-%d")[::direction]:
+        frame.to_csv(table.source / "a.csv", index=False, date_format=layout)
+        table.configure(fitted_from=table.build().version)
+        ids.append(table.read()["categories"].tolist())
+    assert ids[0] == ids[1]
+
+
+def test_stable_passes_when_numbered_classes_only_turn_to_text(table):
+    for more in ("", "9,other\n"):
+        (table.source / "a.csv").write_text("x,label\n1,1\n2,2\n3,3\n" + more)
+        assert table.build().checks["stable"].passed

@@ -168,3 +168,10 @@ def test_eval_beside_dev_is_test(table):
     write(table, "a,part,label", [(n, part, n % 2) for n, part in enumerate(["train", "dev", "eval"])])
     assert splits_of(table.configure(split={"method": "column", "column": "part"})) == ["train", "val", "test"]
     assert "`eval` beside both val and test" in write(table, "a,part,label", [(3, "test", 0)], "b.csv").refused()
+
+
+def test_stratifying_by_numbered_codes_shares_out_each(table):
+    write(table, "a,shop,label", [(n, n // 5, n % 2) for n in range(300)])
+    split = {"method": "balanced", "val": 0.2, "stratify": "shop"}
+    splits = splits_of(table.configure(options={"label": "label", "categorical": "shop"}, split=split))
+    assert [splits[at : at + 5].count("val") for at in range(0, 300, 5)] == [1] * 60

@@ -117,8 +117,9 @@ def test_an_array_may_be_filled_again_for_each_chunk(tmp_path):
 
 def test_options_without_a_type_get_numbers_and_booleans_and_typed_ones_keep_their_text(tmp_path):
     head = "class Some(Options):\n    loose: dict\n    names: list[str]\n    name: str"
-    options = {"loose": {"flip": False, "skip": [0, 1.5, "2"]}, "names": [7, True], "name": 1.5}
+    options = {"loose": {"flip": False, "skip": [0, 1.5, "2"], "3.10": 1}, "names": [7, True], "name": 1.5}
     space = written(tmp_path, "{}", "yield", head, "Options = Some", options=options)
+    edit(space.config, '"3.10"', "3.10")
     found = load_project(space.config).config.datasets["data"].options
     assert found.model_dump() == {**options, "names": ["7", "true"], "name": "1.5"}
 

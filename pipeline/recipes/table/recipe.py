@@ -145,8 +145,7 @@ class Table(Recipe[TableOptions], OnePass):
         name = self.schema["label"] if vocabulary == "labels" else vocabulary.removesuffix(" (column)")
         if self.schema["columns"].get(name, {}).get("kind") != "date":
             return same_numbers(old, new)
-        shown = "mdy" if "date" in self.schema.get("unusual", ()) else "dmy"
-        return same_dates(old, new, self.options.date_order or shown)
+        return same_dates(old, new, self.options.date_order)
 
     def describe(self) -> dict[str, str]:
         schema = self.schema

@@ -10,9 +10,20 @@ from pipeline.recipes.table.cells import READINGS, Cells, as_text
 from pipeline.recipes.table.numbers import Floats
 
 
-def _values(texts: Sequence[str], ways: Sequence[str], year_first: bool) -> Floats:
-    usual, other = map(Cells(pa.array(texts, pa.string()), (), year_first).read, ways)
-    return np.where(np.isnan(usual), other, usual)
+def _numbers(texts: Sequence[str]) -> Floats:
+    point, comma = map(Cells(pa.array(texts, pa.string()), ()).read, READINGS["number"])
+    return np.where(np.isnan(point), comma, point)
+
+
+def _dates(texts: Sequence[str], order: str | None) -> Floats:
+    """In the order that the texts themselves show, or else that one. Without either, only those that are clear."""
+    cells = Cells(pa.array(texts, pa.string()), (), order == "ymd")
+    read = {way: cells.read(way) for way in READINGS["date"]}
+    either = np.fmax(read["dmy"], read["mdy"])
+    whole = [way for way, values in read.items() if np.array_equal(np.isnan(values), np.isnan(either))]
+    if (way := whole[0] if len(whole) == 1 else order) in whole:
+        return read[str(way)]
+    return np.where(np.fmin(read["dmy"], read["mdy"]) == either, either, np.nan)
 
 
 def _matched(old: Sequence[str], before: Floats, new: Sequence[str], after: Floats) -> dict[str, str]:
@@ -25,13 +36,12 @@ def _matched(old: Sequence[str], before: Floats, new: Sequence[str], after: Floa
 
 def same_numbers(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
     """A new text counts only where it is how a typed number is written: the version 3.10 is not 3.1."""
-    after = _values(new, READINGS["number"], False)
+    after = _numbers(new)
     is_plain = [text.removesuffix(".0") == typed for text, typed in zip(new, as_text(after).to_pylist(), strict=True)]
     if not any(is_plain):
         return {}
-    return _matched(old, _values(old, READINGS["number"], False), new, np.where(is_plain, after, np.nan))
+    return _matched(old, _numbers(old), new, np.where(is_plain, after, np.nan))
 
 
-def same_dates(old: Sequence[str], new: Sequence[str], order: str) -> dict[str, str]:
-    ways = READINGS["date"][:: -1 if order == "mdy" else 1]
-    return _matched(old, _values(old, ways, order == "ymd"), new, _values(new, ways, order == "ymd"))
+def same_dates(old: Sequence[str], new: Sequence[str], order: str | None) -> dict[str, str]:
+    return _matched(old, _dates(old, order), new, _dates(new, order))
