@@ -106,7 +106,7 @@ def test_splits_not_empty_explains_a_single_group_and_a_strict_filter(songs):
 
 def test_loads_blocks_a_version_that_cannot_be_read(scripted):
     write_scripts(scripted, one={})
-    assert "step.scale should not be half" in scripted.configure(recipe="tests.support.recipes:Unreadable").blocked(
+    assert "can't be read as it declares" in scripted.configure(recipe="tests.support.recipes:Unreadable").blocked(
         "loads"
     )
     assert not list(scripted.store.glob("versions/*"))

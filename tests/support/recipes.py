@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from pipeline import Affine, Chunk, Field, Lookup, Recipe, Record, Span, Unit
+from pipeline import Chunk, Field, Lookup, Recipe, Record, Span, Unit
 
 
 class Scripted(Recipe):
@@ -42,7 +42,7 @@ class Scripted(Recipe):
 
 class Unreadable(Scripted):
     def fields(self):
-        return {**super().fields(), "c": Field("a", "float32", (2,), step=Affine("half"))}
+        return {**super().fields(), "c": Field("a", "float32", (3, 2), span=Span("start", length=1))}
 
 
 def write_scripts(space, **scripts):
