@@ -18,7 +18,7 @@ from pipeline.recipes.captions.pairing import IMAGES
 from pipeline.recipes.files import File, Tree
 from pipeline.recipes.protocol import Failed
 from pipeline.recipes.source import Source
-from pipeline.recipes.tabular.formats import ENDINGS, files_of, read_rows
+from pipeline.recipes.tabular.formats import ENDINGS, read_rows
 from pipeline.recipes.tabular.rows import Wanted
 from pipeline.recipes.text.conversations import LAYOUTS
 from pipeline.store.locations import joined
@@ -121,7 +121,7 @@ def _kind(source: Source) -> tuple[str, dict[str, Any], str]:
     if source.ending(*IMAGES) and 2 * len(source.ending(*IMAGES)) >= len(source.ending(*ENDINGS, ".txt", ".md")):
         return "captions", {"size": 299}, "pixels on each side"
     texts = [file for file in source.ending(".txt", ".md") if not Path(file.name).name.lower().startswith("readme")]
-    tables = [file for file in files_of(source, ENDINGS) if file not in texts]
+    tables = [file for file in source.named_or_ending(*ENDINGS) if file not in texts]
     columns = _columns(tables[0]) if len(tables) >= max(len(texts), 1) else []
     if (texts and not columns) or any(
         all(find_column(name, columns) for name in layout) for layout in (("text",), *LAYOUTS)

@@ -65,13 +65,14 @@ def find_recipe(name: str, base: Path) -> Found:
     if module not in sources:
         raise ValueError(f"there is no module {module!r} in {base}, or installed")
     _forget_if_edited(sources)
-    files = tuple(str(path) for path, _ in sources.values())
+    files, searched = tuple(str(path) for path, _ in sources.values()), list(sys.path)
     try:
         members = vars(importlib.import_module(module))
     except Exception as error:
         raise ValueError(f"{module} can't be imported: {explain(error, files)}") from error
-    _forget_if_edited(sources := _own_modules(module, base))  # It may have put a folder of helpers on the path.
-    files = tuple(str(path) for path, _ in sources.values())
+    if sys.path != searched:  # It may have put a folder of helpers there.
+        _forget_if_edited(sources := _own_modules(module, base))
+        files = tuple(str(path) for path, _ in sources.values())
     if Path(members["__file__"]) != sources[module][0]:
         raise ValueError(f"the name {module!r} is taken by {members['__file__']}. Rename your module")
     recipes = {n: v for n, v in members.items() if isinstance(v, type) and issubclass(v, Recipe) and v is not Recipe}

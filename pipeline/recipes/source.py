@@ -54,6 +54,10 @@ class Source:
         """The files whose names end so, in any case."""
         return [file for file in self.files if file.name.lower().endswith(endings)]
 
+    def named_or_ending(self, *endings: str) -> list[File]:
+        """Those with a known ending, and those that a pattern names, whatever theirs."""
+        return [file for file in self.files if file.name.lower().endswith(endings) or file.location in self.named]
+
     def precedence(self, file: File) -> tuple[int, list[str | int]]:
         """Sorts files as people mean them: as the patterns list them, and then part9 before part10."""
         holders = reversed(list(accumulate(file.location.split("/"), "{}/{}".format)))

@@ -56,9 +56,8 @@ class Captions(Recipe[CaptionOptions]):
 
     def units(self, source: Source) -> Iterable[Unit]:
         if self.serving:
-            named = (file for file in source.files if file.location in source.named)  # Uploads often have no ending.
-            files = {file.name: file for file in (*source.ending(*IMAGES), *named)}
-            return (Unit(name, {"image": file}, {"captions": ["any"]}) for name, file in files.items())
+            files = source.named_or_ending(*IMAGES)  # Uploads often have no ending.
+            return (Unit(file.name, {"image": file}, {"captions": ["any"]}) for file in files)
         return pair(source, self.options.images)
 
     def fields(self) -> dict[str, Field]:

@@ -56,7 +56,7 @@ def _probe_column(cells: Cells, is_label: bool) -> Tally:
     that alone parse some cell. `unclear` has, by kind, a cell that its two readings take differently.
     `marks` is the punctuation of a date. `turns` counts how often short dates rise and fall from row to row."""
     tally: Tally = {"filled": int(np.count_nonzero(cells.filled)), "ways": {}, "shows": {}, "unclear": {}}
-    plain = cells.plain
+    plain, dates = cells.plain, dict[str, Floats]()
     if plain is not None and cells.shows_point():
         tally["ways"] = {".": _values(plain, is_label), "number": {"parsed": tally["filled"]}}
         tally["shows"]["."] = True
@@ -73,12 +73,12 @@ def _probe_column(cells: Cells, is_label: bool) -> Tally:
                     tally["shows"][way] = True
             if kind == "date" and (either := parsed[0] | parsed[-1]).any():
                 tally["marks"] = re.sub(r"\w", "", cells.text[int(either.argmax())].as_py())
+                dates = dict(zip(ways, read, strict=True))
             if len(rows := np.flatnonzero(parsed[0] & parsed[-1] & (read[0] != read[-1]))):
                 tally["unclear"][kind] = cells.text[int(rows[0])].as_py()
-    if "marks" in tally and (other := cells.read_year_first()) is not None:
+    if dates and (other := cells.read_year_first()) is not None:
         tally["ways"]["ymd"] = _values(other, False)
-        readings = {"ymd": other, **{way: cells.read(way) for way in READINGS["date"]}}
-        tally["turns"] = {way: _steps(values) for way, values in readings.items()}
+        tally["turns"] = {way: _steps(values) for way, values in {"ymd": other, **dates}.items()}
     if any(not tally["ways"][way]["fractions"] for way in READINGS["number"] if way in tally["ways"]):
         tally["zeros"] = cells.has_leading_zeros()
     values = tally["ways"].get(".", {})

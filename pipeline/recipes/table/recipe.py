@@ -18,7 +18,7 @@ from pipeline.recipes.table.probe import Tally, combine, probe_block, probe_file
 from pipeline.recipes.table.schema import merge_probes, unlabelled
 from pipeline.recipes.table.spelling import same_dates, same_numbers
 from pipeline.recipes.table.totals import without_totals
-from pipeline.recipes.tabular.formats import ENDINGS, ending_of, files_of, read_rows
+from pipeline.recipes.tabular.formats import ENDINGS, ending_of, read_rows
 from pipeline.recipes.tabular.rows import NoColumn, Rows, Wanted
 from pipeline.store.fields import Field, Lookup, Scale
 from pipeline.store.records import fold
@@ -44,7 +44,7 @@ class Table(Recipe[TableOptions], OnePass):
     unkeyed = ("named_in_split", "grouped", "timed", "duplicates")
 
     def units(self, source: Source) -> Iterable[Unit]:
-        for file in files_of(source, ENDINGS):
+        for file in source.named_or_ending(*ENDINGS):
             yield Unit(
                 file.name,
                 {ending_of(file.name): file},

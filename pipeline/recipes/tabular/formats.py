@@ -20,9 +20,7 @@ import pyarrow.parquet as pq
 from pipeline.decoding import as_text
 from pipeline.errors import listing, suggest
 from pipeline.recipes import limits
-from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed
-from pipeline.recipes.source import Source
 from pipeline.recipes.tabular.delimited import read_delimited
 from pipeline.recipes.tabular.rows import (
     BLOCK_ROWS,
@@ -42,11 +40,6 @@ _BLOCK_BYTES = 8 << 20
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DECLARED = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 _FILLED = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"[^<>]*>\s*<(?:\w+:)?(?:v|is|f)\b')
-
-
-def files_of(source: Source, endings: tuple[str, ...]) -> list[File]:
-    """Those with a known ending, and those that the source names, whatever theirs."""
-    return [file for file in source.files if file.name.lower().endswith(endings) or file.location in source.named]
 
 
 def ending_of(name: str) -> str:

@@ -19,7 +19,7 @@ from pipeline.recipes.options import ExpandedLocal, Options, locate
 from pipeline.recipes.previews import Cell, Sample
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Record, Rejected, Unit
 from pipeline.recipes.source import Source
-from pipeline.recipes.tabular.formats import ENDINGS, ending_of, files_of, open_text, read_rows
+from pipeline.recipes.tabular.formats import ENDINGS, ending_of, open_text, read_rows
 from pipeline.recipes.tabular.rows import Rows, Wanted
 from pipeline.recipes.text.conversations import LAYOUTS, OPTIONAL, TO_COME, messages_of, tokenize
 from pipeline.recipes.text.documents import cut_document
@@ -66,7 +66,7 @@ class Text(Recipe[TextOptions]):
     unkeyed = ("tokenizer",)
 
     def units(self, source: Source) -> Iterable[Unit]:
-        files = files_of(source, ENDINGS + _PLAIN)
+        files = source.named_or_ending(*ENDINGS, *_PLAIN)
         data = [file for file in files if file.location in source.named or not _NOTES.search(file.name)]
         is_tables = data and all(file.name.lower().endswith(ENDINGS) for file in data)  # Its README describes them.
         for file in data if is_tables else files:
