@@ -113,8 +113,8 @@ def thaw(
         elif kept != columns:
             result[name] = replace(fields[name], kept=kept, shape=(*fields[name].shape[:-1], len(kept)))
     for name in (frozen.vocabularies.keys() & result.keys()) - lookups(result).keys() - spelling.keys():
-        if not getattr(build.config.options, "task", None):
-            raise ConfigError(f"{origin} has classes for {name!r}, which is now a quantity. Set `task: multiclass`.")
+        if setting := build.recipe.to_keep_classes():
+            raise ConfigError(f"{origin} has classes for {name!r}, which is now a quantity. Set {setting}.")
     for name, step in lookups(result).items():
         if (values := frozen.vocabularies.get(spelling.get(name, name))) is None:
             raise ConfigError(f"{origin} has no vocabulary {name!r}.")

@@ -19,7 +19,7 @@ from pipeline.build.step import Check, Output, TableStep, Verdict, Write
 from pipeline.errors import ConfigError, count, listing
 from pipeline.recipes.verdicts import STATUSES, Verdicts
 from pipeline.store.digests import text_digest
-from pipeline.store.fields import lookups, packing
+from pipeline.store.fields import packing
 from pipeline.store.hashing import Hashes, hash_keys
 from pipeline.store.records import fold
 from pipeline.store.runs import Whole
@@ -36,9 +36,9 @@ from pipeline.store.tables import (
     taker,
     unpadded,
 )
-from pipeline.store.version import SPLITS
+from pipeline.store.version import SPLIT_WORDS, SPLITS
 
-_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "eval": "val", "testing": "test"}
+_SPELLINGS = {word: split for split, words in SPLIT_WORDS.items() for word in words}
 _MOST_CLASSES = 50_000
 
 
@@ -150,7 +150,7 @@ def _by_shares(
         classes = np.zeros(len(group), np.int64)
         if split.stratify:
             classes = numbers(pc.rank(column := columns[split.stratify], tiebreaker="dense")).astype(np.int64) - 1
-            if column.type != pa.string() and not _holds_classes(build, split.stratify):
+            if column.type != pa.string() and build.fields and not build.recipe.holds_classes(split.stratify):
                 classes = placing.in_bands(classes)
             if classes.max(initial=0) >= _MOST_CLASSES:
                 raise ConfigError(f"datasets.{build.name}.split.stratify: it has over {_MOST_CLASSES:,} classes.")
@@ -159,13 +159,6 @@ def _by_shares(
         places = placing.by_hash(group[rows], shares, split.seed)
     placed.provisional = placing.fill_empty(places, group[rows], sizes[rows], shares)
     placed.places[rows] = places
-
-
-def _holds_classes(build: Build, column: str) -> bool:
-    """A table's codes do, and its label where the data decides the classes. Train must then see each."""
-    labels, options = lookups(build.fields).get("labels"), build.config.options
-    label = [getattr(options, "label", column)] if labels and not labels.always else []
-    return fold(column) in map(fold, (*label, *getattr(options, "categorical", ())))
 
 
 def _as_named(placed: _Placement, name: str, column: pa.ChunkedArray, valid: np.ndarray) -> None:

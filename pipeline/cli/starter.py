@@ -17,17 +17,17 @@ from pipeline.recipes.beatmaps.sets import find_sets, is_chart, open_set
 from pipeline.recipes.captions.pairing import IMAGES
 from pipeline.recipes.files import File, Tree
 from pipeline.recipes.protocol import Failed
-from pipeline.recipes.source import Source
+from pipeline.recipes.source import Source, is_notice
 from pipeline.recipes.tabular.formats import ENDINGS, read_rows
 from pipeline.recipes.tabular.rows import Wanted
 from pipeline.recipes.text.conversations import LAYOUTS
 from pipeline.store.locations import joined
 from pipeline.store.records import find_column
+from pipeline.store.version import SPLIT_WORDS
 
-_SPLITS = {"train": "train(ing)?", "val": "val|valid|validation|dev|eval", "test": "test(ing)?"}
 _ENTRY = r"(?i)((?:.*[-_.])?(?:{}))(?:[-_.\d].*)?"
 _OTHER_DATA = (".txt", ".md", ".token")
-_NO_DATA = (".", "__", "readme", "licen", "sample_submission")
+_NO_DATA = (".", "__", "sample_submission")
 _LABELS = ("label", "labels", "target", "class", "y")
 _OPENING = "# `pipeline build` builds this, and `pipeline ui` shows it."
 _SETS_READ = 200
@@ -89,17 +89,21 @@ def _recognise(path: str, home: Path) -> Lines:
     return lines if "val" in splits else [*lines, ("split", {"val": 0.1}, "related records always share a split")]
 
 
+def _is_data(name: str) -> bool:
+    return not (name.lower().startswith(_NO_DATA) or is_notice(name))
+
+
 def _ready_made(source: Source) -> tuple[dict[str, list[str]], list[str]]:
     """The paths or globs of each split, where train and another are there, and the names of what else is."""
     names = (
         file.name for file in source.files if "/" in file.name or file.name.lower().endswith((*ENDINGS, *_OTHER_DATA))
     )
-    data = [name for name in names if not name.lower().startswith(_NO_DATA)]
+    data = [name for name in names if _is_data(name)]
     top = posixpath.commonpath([posixpath.dirname(name) for name in data] or [""])
     entries = sorted({name.removeprefix(top and top + "/").partition("/")[0] for name in data})
-    found, others = {}, [each for each in entries if not each.lower().startswith(_NO_DATA)]
-    for split, pattern in _SPLITS.items():
-        matches = [match for each in others if (match := re.fullmatch(_ENTRY.format(pattern), each))]
+    found, others = {}, [each for each in entries if _is_data(each)]
+    for split, words in SPLIT_WORDS.items():
+        matches = [match for each in others if (match := re.fullmatch(_ENTRY.format("|".join(words)), each))]
         own, stems = [match[0] for match in matches], {match[1] for match in matches}
         others = [each for each in others if each not in own]
         if len(own) > 1 and len(stems) == 1 and fnmatch.filter(entries, shards := f"{stems.pop()}*") == own:
@@ -120,7 +124,7 @@ def _kind(source: Source) -> tuple[str, dict[str, Any], str]:
         )
     if source.ending(*IMAGES) and 2 * len(source.ending(*IMAGES)) >= len(source.ending(*ENDINGS, ".txt", ".md")):
         return "captions", {"size": 299}, "pixels on each side"
-    texts = [file for file in source.ending(".txt", ".md") if not Path(file.name).name.lower().startswith("readme")]
+    texts = [file for file in source.ending(".txt", ".md") if not is_notice(file.name)]
     tables = [file for file in source.named_or_ending(*ENDINGS) if file not in texts]
     columns = _columns(tables[0]) if len(tables) >= max(len(texts), 1) else []
     if (texts and not columns) or any(

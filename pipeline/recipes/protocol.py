@@ -13,7 +13,7 @@ from pipeline.recipes.options import Options
 from pipeline.recipes.previews import Cell, Sample, in_words
 from pipeline.recipes.source import Source
 from pipeline.recipes.verdicts import Status, Verdicts
-from pipeline.store.fields import Field
+from pipeline.store.fields import Field, lookups
 from pipeline.store.version import Version
 
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), datetime: pa.timestamp("us")}
@@ -162,6 +162,15 @@ class Recipe(ABC, Generic[OptionsT]):
     def respelt(self, vocabulary: str, old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
         """Which old texts are now written as which new ones, and keep their ids in `fitted_from` and `prepare`."""
         return {}
+
+    def holds_classes(self, column: str) -> bool:
+        """Whether a column of numbers may be classes, each of which train must see, and so is no quantity."""
+        labels = lookups(self.fields()).get("labels")
+        return bool(labels and not labels.always)
+
+    def to_keep_classes(self) -> str | None:
+        """The setting that makes its labels classes, where they are a quantity only by a guess."""
+        return None
 
     def preview(self, sample: Sample, version: Version) -> dict[str, Cell]:
         """One delivered sample, as named texts and pictures."""

@@ -15,6 +15,11 @@ def is_litter(name: str) -> bool:
     return name in ("__MACOSX", ".ipynb_checkpoints", ".git", ".venv") or name.startswith(("._", "~$"))
 
 
+def is_notice(name: str) -> bool:
+    """Whether a file is a README or a licence, which tells of the data beside it."""
+    return bool(re.search(r"(?i)(^|/)(readme[^/]*|licen[cs]e)\.(md|txt)$", name))
+
+
 class Source:
     """Lists files, folders and globs. Names start at the deepest folder that holds them all."""
 

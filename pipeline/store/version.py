@@ -15,7 +15,13 @@ from pipeline.store.shapes import check_shape
 
 FORMAT = 1
 VERSION = re.compile("[0-9a-f]{16}")
-SPLITS = ("train", "val", "test")
+SPLIT_WORDS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation", "dev", "eval"),
+    "test": ("test", "testing"),
+}
+"""What people call each split, in a column or a file's name."""
+SPLITS = tuple(SPLIT_WORDS)
 _MOST_SAMPLE_BYTES = 1 << 31  # A Parquet page holds no more.
 _FILES = ("records", "chunks", "ids")
 

@@ -50,6 +50,10 @@ def test_ready_made_splits_and_the_label_are_found(init):
             {"train": ["source/data/a_train.csv", "source/data/b_train.csv"], "test": "source/data/test.csv"},
         ),
         (["train_data", "test_data"], {"train": "source/data/train_data.csv", "test": "source/data/test_data.csv"}),
+        (
+            ["licences_train", "licences_test"],
+            {"train": "source/data/licences_train.csv", "test": "source/data/licences_test.csv"},
+        ),
         (["trains", "tests"], "source"),
         (["api", "dev", "training"], "source"),
     ],

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,13 +12,12 @@ from pipeline.errors import ConfigError, listing
 from pipeline.recipes.captions.listings import ENDINGS, Broken, is_promising, read_listing
 from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed, Unit
-from pipeline.recipes.source import Source
+from pipeline.recipes.source import Source, is_notice
 from pipeline.recipes.tabular.rows import NoColumn
 from pipeline.store.locations import is_below, joined
 
 IMAGES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
 
-_NOTES = re.compile(r"(?i)(^|/)(readme|licen[cs]e|classes)[^/]*$")
 _USUAL_FOLDERS = ("", "images", "Images", "Flicker8k_Dataset", "Flickr8k_Dataset")
 
 
@@ -49,7 +47,8 @@ def pair(source: Source, folder: str | None) -> Iterator[Unit]:
             yield Unit(image.name, {}, {"excluded": "no captions: nothing in the source describes this image"})
         problems.pop(image.name, None)
     if stems & sidecars.keys() and not captions:
-        for file in (file for stem, file in sidecars.items() if stem not in stems and not _NOTES.search(file.name)):
+        alone = (file for stem, file in sidecars.items() if stem not in stems and posixpath.basename(stem) != "classes")
+        for file in (file for file in alone if not is_notice(file.name)):
             problems[file.name] = Unit(file.name, {}, {"failed": "image missing: no image has this caption's name"})
     yield from problems.values()
 

@@ -147,6 +147,13 @@ class Table(Recipe[TableOptions], OnePass):
             return same_numbers(old, new)
         return same_dates(old, new, self.options.date_order)
 
+    def holds_classes(self, column: str) -> bool:
+        label = [self.options.label] if super().holds_classes(column) else []
+        return fold(column) in map(fold, (*label, *self.options.categorical))
+
+    def to_keep_classes(self) -> str | None:
+        return None if self.options.task else "`task: multiclass`"
+
     def describe(self) -> dict[str, str]:
         schema = self.schema
         columns = {

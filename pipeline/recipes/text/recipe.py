@@ -18,7 +18,7 @@ from pipeline.errors import ConfigError
 from pipeline.recipes.options import ExpandedLocal, Options, locate
 from pipeline.recipes.previews import Cell, Sample
 from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Record, Rejected, Unit
-from pipeline.recipes.source import Source
+from pipeline.recipes.source import Source, is_notice
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, open_text, read_rows
 from pipeline.recipes.tabular.rows import Rows, Wanted
 from pipeline.recipes.text.conversations import LAYOUTS, OPTIONAL, TO_COME, messages_of, tokenize
@@ -31,7 +31,6 @@ IGNORED = -100
 
 _PLAIN = (".txt", ".md", ".txt.gz", ".md.gz")
 _LIKE_MESSAGES = re.compile(r"""(?s)\s*\[\s*\{.*?["'](role|from)["']\s*:""")
-_NOTES = re.compile(r"(?i)^(readme|licen[cs]e)\.(md|txt)$")
 _PARTS = 256  # Of a long file, in one chunk.
 _METADATA: dict[str, type] = {"tokens": int, "characters": int, "turns": int}
 
@@ -67,7 +66,7 @@ class Text(Recipe[TextOptions]):
 
     def units(self, source: Source) -> Iterable[Unit]:
         files = source.named_or_ending(*ENDINGS, *_PLAIN)
-        data = [file for file in files if file.location in source.named or not _NOTES.search(file.name)]
+        data = [file for file in files if file.location in source.named or "/" in file.name or not is_notice(file.name)]
         is_tables = data and all(file.name.lower().endswith(ENDINGS) for file in data)  # Its README describes them.
         for file in data if is_tables else files:
             yield Unit(file.name, {ending_of(file.name): file}, prefix=f"{file.name}:", bulk=True)

@@ -66,6 +66,14 @@ def test_each_layout_gives_the_same_samples(space, listing):
     np.testing.assert_allclose(space.read()["image"], [expected_pixels(picture(seed)) for seed in (0, 0, 1)], atol=1e-6)
 
 
+def test_a_caption_without_its_image_fails_unless_it_is_a_notice(space):
+    picture().save(space.source / "a.png")
+    for name in ("a", "README.dataset", "LICENSE", "classes", "license_plate_7"):
+        (space.source / f"{name}.txt").write_text("a car")
+    space.configure(checks={"failure_count": "warn"}).build()
+    assert list(space.outcomes()) == ["a.png", "license_plate_7.txt"]
+
+
 def test_words_go_by_frequency_and_a_cut_caption_keeps_its_end(space):
     picture().save(space.source / "a.png")
     (space.source / "a.txt").write_text("b a b b z y\nc b a\n...")
