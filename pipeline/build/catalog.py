@@ -19,6 +19,7 @@ from pipeline.build.step import Check, Output, TableStep, Verdict, Write
 from pipeline.config.models import DEMO
 from pipeline.demo import demo_source
 from pipeline.errors import ConfigError, count, listing
+from pipeline.recipes.options import as_stored
 from pipeline.recipes.protocol import Recipe, Unit
 from pipeline.recipes.source import Source
 from pipeline.store.atomic import as_json
@@ -37,8 +38,10 @@ _DATA = (*_ARCHIVES, ".heic", ".xls", ".xlsm", ".ods", ".arrow", ".feather", ".o
 
 def _recipe_identity(build: Build) -> str:
     recipe = build.found
-    options = build.config.options.model_dump(mode="json", exclude=set(recipe.kind.unkeyed))
-    return digest(build.config.recipe, recipe.kind.revision, recipe.code, options)
+    options = {
+        name: value for name, value in as_stored(build.config.options).items() if name not in recipe.kind.unkeyed
+    }
+    return digest(build.config.recipe, recipe.kind.revision, recipe.code, recipe.as_seen(options))
 
 
 def sources_of(build: Build) -> dict[str, Source]:
@@ -81,7 +84,9 @@ def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
         {
             **_row(split, unit),
             "key": digest(
-                identity, {role: found[file.location].sha256 for role, file in unit.files.items()}, unit.data
+                identity,
+                {role: found[file.location].sha256 for role, file in unit.files.items()},
+                build.found.as_seen(unit.data),
             ),
             "bytes": sum(found[file.location].size for file in unit.files.values()),
             "files": list(file_rows(unit, found)),
@@ -219,7 +224,7 @@ STEP = TableStep(
         build.config.source,
         build.found.code,
         build.config.recipe,
-        repr(build.config.options),
+        json.dumps(as_stored(build.config.options)),
         ((state := frozen_state(build)) and state.columns) or None,
     ],
     looks_outside=True,

@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from pipeline.build.context import Build
+from pipeline.recipes.options import as_stored
 from pipeline.store.chunks import StoredFile
 from pipeline.store.fields import Field
 from pipeline.store.version import SplitInfo, Version
@@ -22,7 +23,7 @@ def unfitted(build: Build) -> Version:
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         recipe=build.config.recipe,
         code=build.found.revision,
-        options=build.config.options.model_dump(mode="json"),
+        options=as_stored(build.config.options),
         schema=catalog.get("_schema"),
         metadata=build.metadata.names,
         units=catalog["units"],

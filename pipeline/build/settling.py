@@ -54,7 +54,8 @@ def settle(build: Build, recipe: Recipe[Any], probes: Mapping[str, str]) -> Sett
                 "Expected a version of this dataset, or a file from `pipeline freeze`."
             )
         _check_ranges(recipe.fields())
-        return Settled(recipe, digest(schema, fields_to_json(recipe.fields())), [n for n in before if n not in after])
+        encoding = digest(build.found.as_seen(schema), fields_to_json(recipe.fields()))
+        return Settled(recipe, encoding, [name for name in before if name not in after])
 
 
 def _check_ranges(fields: Fields) -> None:

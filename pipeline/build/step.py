@@ -14,6 +14,7 @@ from pipeline.build.context import Build
 from pipeline.build.stamps import Facts, Stamp, StampedWriter, read_stamp
 from pipeline.config.models import Level
 from pipeline.errors import BuildError, ConfigError
+from pipeline.recipes.options import Options, as_stored
 from pipeline.store.atomic import sweep, write_json
 from pipeline.store.digests import digest, file_digest
 
@@ -91,6 +92,7 @@ class Step:
     def code_version(self, build: Build) -> str:
         """For the UI: it changes with the code, and with the part of the config that this step is the first to use."""
         used = [getattr(build.config, name) for name in _USES.get(self.name, ())]
+        used = [as_stored(each) if isinstance(each, Options) else each for each in used]
         return digest(_code_version(), build.found.revision, repr(used))[:12]
 
     def run(self, build: Build) -> Outcome:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Set
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -45,6 +46,20 @@ class Options(BaseModel):
     def _untyped(cls, value: Any) -> Any:
         """In a bare `dict` or `list`, the text "false" would be true."""
         return _as_meant(value)
+
+
+def as_stored(options: Options) -> dict[str, Any]:
+    """As JSON, which is the same in every process."""
+    return dict(_with_sorted_sets(options.model_dump(mode="json"), options.model_dump()))
+
+
+def _with_sorted_sets(dumped: Any, value: Any) -> Any:
+    if isinstance(dumped, dict) and isinstance(value, dict):
+        return dict(zip(dumped, map(_with_sorted_sets, dumped.values(), value.values()), strict=True))
+    if isinstance(dumped, list) and isinstance(value, Set):
+        return sorted(dumped, key=repr)
+    is_list = isinstance(dumped, list) and isinstance(value, list | tuple)
+    return list(map(_with_sorted_sets, dumped, value)) if is_list else dumped
 
 
 def _expand(text: str) -> str:

@@ -4,6 +4,7 @@ import ast
 import importlib
 import importlib.util
 import inspect
+import json
 import os
 import sys
 import traceback
@@ -50,6 +51,10 @@ class Found(NamedTuple):
     @property
     def revision(self) -> str:
         return f"{self.kind.revision} {self.code}".strip()
+
+    def as_seen(self, value: object) -> object:
+        """JSON that the recipe is given, for a digest. A user's may well number things by the order of a dict."""
+        return json.dumps(value) if self.code else value
 
 
 def find_recipe(name: str, base: Path) -> Found:

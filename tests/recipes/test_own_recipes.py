@@ -124,6 +124,33 @@ def test_options_without_a_type_get_numbers_and_booleans_and_typed_ones_keep_the
     assert found.model_dump() == {**options, "names": ["7", "true"], "name": "1.5"}
 
 
+@pytest.mark.parametrize("seen", ["self.options.classes", "self.schema"])
+def test_the_order_of_a_dict_counts_since_a_recipe_may_number_by_it(tmp_path, seen):
+    head, encode = (
+        "class Some(Options):\n    classes: dict",
+        f"yield Chunk([Record()], {{'a': [[*{seen}].index('cat')]}})",
+    )
+    body = "Options = Some" + "; unkeyed = ['classes']; merge = lambda self, _: self.options.classes" * (
+        "schema" in seen
+    )
+    space = written(
+        tmp_path, "{'a': Field('a', 'int64')}", encode, head, body, options={"classes": {"cat": 1, "dog": 2}}
+    )
+    space.build()
+    space.configure(options={"classes": {"dog": 2, "cat": 1}}).build()
+    assert space.read()["a"].tolist() == [1]
+
+
+def test_sets_among_the_options_give_one_version_in_every_process(tmp_path):
+    head = "class Some(Options):\n    skip: set[str]\n    by_kind: dict[str, list[frozenset[str]]]"
+    options = {"skip": list("abcdefgh"), "by_kind": {"x": [list("abcdefgh")]}}
+    encode = "yield Chunk([Record()], {'a': [1]})"
+    space = written(tmp_path, "{'a': Field('a', 'int64')}", encode, head, "Options = Some", options=options)
+    version = space.build().version
+    assert space.python("-m", "pipeline", "build", PYTHONHASHSEED="7").returncode == 0
+    assert space.latest == version
+
+
 def test_a_helper_in_a_folder_that_the_recipe_puts_on_the_path_counts_as_its_code(tmp_path):
     (tmp_path / "src").mkdir()
     (tmp_path / "src/levels.py").write_text("LEVEL = 1\n")
