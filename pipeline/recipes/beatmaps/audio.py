@@ -32,7 +32,8 @@ _READ_FRAMES = 1 << 16
 _FFT_VALUES = 1 << 17  # Per block of frames, to stay in cache.
 _FRAME_SPREAD = 20  # An MP3's largest frame over its smallest: 160 and 8 kbit/s.
 _LENGTH_FRAME = re.compile(rb"(?s)\xff[\xe0-\xff]....\0{7,32}(?:Xing|Info)")
-_OGG_SLACK = 2048  # Frames. An encoder may overstate the length by a block, and a lost page holds more.
+_MP3_BYTES, _TAG_BYTES = 40_000, 1 << 18  # The most in a second of MP3, and room for a cover.
+_SLACK = 2048  # Frames. An encoder may overstate the length by a block, and a lost part holds more.
 _SYSTEM_ERROR = 2  # libsndfile's SF_ERR_SYSTEM
 
 Wave = NDArray[np.float32]
@@ -67,6 +68,11 @@ def analyse(path: str, name: str, options: BeatmapOptions) -> Song:
             skip = len(frames) * hop
     if not length:
         raise Failed(f"audio can't be decoded: {name!r} holds no sound. Download the set again")
+    is_unread = os.path.getsize(path) > _MP3_BYTES * length / options.sample_rate + _TAG_BYTES
+    if peak < _SILENCE and is_unread and name.lower().endswith(".mp3"):
+        raise Failed(
+            f"audio can't be decoded: {name!r} stops after a silent start. It may be joined from several files"
+        )
     if peak < _SILENCE:
         raise Excluded(f"silent audio: {name!r}")
     power = np.concatenate(blocks, axis=1)
@@ -89,13 +95,15 @@ def _decode(path: str, name: str, rate: int) -> Iterator[Wave | None]:
             convert = resampler.resample_chunk if file.samplerate != rate else lambda wave, last=False: wave
             mix = np.full(file.channels, 1 / file.channels, np.float32)
             read = made = 0
-            for block in _blocks(file):
+            for block in _blocks(file, stops := list[Exception]()):
                 _check_length(name, read := read + len(block), file)  # Other formats' headers only estimate it.
                 wave = convert(block @ mix)
                 made += len(wave)
                 yield wave
             # libsndfile skips a damaged page without a word, and all that follows comes early.
-            if file.format == "OGG" and read + _OGG_SLACK < file.frames < 2**62:
+            # An MP3 that merely ends before its stated length was cut, as songs are.
+            is_stated = file.format == "OGG" or (file.format == "MP3" and stops and _states_its_length(path))
+            if is_stated and read + _SLACK < file.frames < 2**62:
                 raise Failed(f"audio can't be decoded: {name!r} has a damaged part. Download the set again")
             tail = convert(np.zeros(0, np.float32), last=True)
             missing = max(math.ceil(read * (rate / file.samplerate)) - made, 0)
@@ -141,8 +149,8 @@ def _check_length(name: str, frames: int, file: _Stream) -> None:
         raise Failed(f"audio too long: {name!r} runs for over {limits.AUDIO_HOURS} hours")
 
 
-def _blocks(file: _Stream) -> Iterator[Wave]:
-    """Ends where the decoder gives up, as it may on a tag after the last frame. The notes show if that was early."""
+def _blocks(file: _Stream, stops: list[Exception]) -> Iterator[Wave]:
+    """Ends where the decoder gives up, as it may on a tag after the last frame. Its error then goes to `stops`."""
     while True:
         block = np.full((_READ_FRAMES, file.channels), np.nan, np.float32)
         try:
@@ -151,6 +159,7 @@ def _blocks(file: _Stream) -> Iterator[Wave]:
         except soundfile.LibsndfileError as error:
             if error.code == _SYSTEM_ERROR:
                 raise
+            stops.append(error)
             yield block[~np.isnan(block[:, 0])]
             return
         yield block

@@ -45,7 +45,7 @@ class _Playable:
 
 class Beatmaps(Recipe[BeatmapOptions]):
     Options = BeatmapOptions
-    revision = 3
+    revision = 4
     keys = ("song", "set_id", "audio", "native", "notes")
     unit_is_group = True
     metadata = _METADATA

@@ -5,13 +5,15 @@ import hashlib
 import lzma
 import os
 import posixpath
+import re
 import shutil
 import tempfile
 import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import chain, count, filterfalse
 from os.path import getsize, isfile
 from typing import IO, Protocol
 
@@ -126,8 +128,7 @@ class _Folder:
 class _Archive:
     def __init__(self, archive: zipfile.ZipFile, scratch: str) -> None:
         self._archive, self._scratch = archive, scratch
-        members = {_member_name(info): info for info in archive.infolist() if not info.is_dir()}
-        self._members = {n: info for n, info in members.items() if not any(map(is_litter, n.split("/")))}
+        self._members = dict(_members(archive))
         self._hashes: dict[str, str] = {}
         self.names = sorted(self._members)
 
@@ -160,13 +161,29 @@ class _Archive:
             raise Failed(f"damaged archive: {name!r} can't be unpacked. Download it again") from error
 
 
+def _members(archive: zipfile.ZipFile) -> Iterator[tuple[str, zipfile.ZipInfo]]:
+    """Of different files with one name, the last has it, as when they are unpacked. The others get a number."""
+    contents = defaultdict[str, dict[int, zipfile.ZipInfo]](dict)
+    for info in reversed(archive.infolist()):
+        if not info.is_dir() and not any(map(is_litter, (name := _member_name(info)).split("/"))):
+            contents[name].setdefault(info.CRC, info)
+    for name, found in contents.items():
+        stem, ending = posixpath.splitext(name)
+        numbered = filterfalse(contents.__contains__, (f"{stem} ({number}){ending}" for number in count(2)))
+        yield from zip(chain([name], numbered), found.values(), strict=False)
+
+
 def _member_name(info: zipfile.ZipInfo) -> str:
-    """Names not marked as UTF-8 are that all the same from macOS, and Shift JIS from the game."""
-    name = info.filename
-    if not info.flag_bits & 0x800 and not name.isascii():
-        raw = name.encode("cp437", "replace")
-        try:
-            name = raw.decode("utf-8")
-        except UnicodeDecodeError:
-            name = raw.decode("cp932", "backslashreplace")
+    """Names not marked as UTF-8 are that all the same from macOS, and Shift JIS from the game.
+
+    WinRAR and Info-ZIP add the real name in an extra field, with the checksum of the one that it replaces.
+    """
+    name = info.orig_filename
+    if not info.flag_bits & 0x800:
+        raw = name.encode("cp437")
+        if real := re.search(b"(?s)up(..)\x01" + re.escape(zlib.crc32(raw).to_bytes(4, "little")), info.extra):
+            raw = info.extra[real.end() : real.end(1) + int.from_bytes(real[1], "little")] or raw
+        for encoding in ("cp932", "utf-8"):  # The last that fits wins.
+            with suppress(UnicodeDecodeError):
+                name = raw.decode(encoding)
     return posixpath.normpath(name.replace("\\", "/"))

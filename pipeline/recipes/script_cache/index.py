@@ -56,7 +56,8 @@ def index_units(index: str, root: str, tree: Tree) -> Iterator[Unit]:
                 entry | {"id": f"{name}#{seen[name]}", "excluded": "repeated id: the first row for it wins"}
             )
         elif row["valid"].lower() != "true":
-            rejected.append(entry | {"failed": f"invalid in the index: {row['error'] or 'no error is given'}"})
+            why = row["error"] or f"its `valid` is {row['valid']!r}, not true, and no error is given"
+            rejected.append(entry | {"failed": f"invalid in the index: {why}"})
         elif not (is_below(path, root) or is_below(path, os.path.dirname(index))):
             rejected.append(entry | {"failed": f"bad shard_path: {row['shard_path']!r} is no file of the project"})
         else:

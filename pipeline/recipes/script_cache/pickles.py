@@ -1,8 +1,11 @@
 """Reads `.pt` and `.npz` shards. Both are pickles, so only arrays and plain values may be built."""
 
+import io
 import pickle
 import zipfile
 from collections import OrderedDict
+from collections.abc import Callable
+from functools import cache, partial
 from typing import IO, Any
 
 import numpy as np
@@ -34,6 +37,17 @@ def _from_buffer(data: Any, dtype: Any, shape: Any, order: Any, *axes: Any) -> A
     return np.frombuffer(data, dtype).reshape(shape, order=order)
 
 
+def _inline_storage(data: bytes) -> Any:
+    """How a tensor's values are pickled outside `torch.save`: five pickles, a count of 8 bytes, and the values."""
+    stream = io.BytesIO(data)
+    *_, dtype, _ = [_Unpickler(stream, lambda dtype, key: dtype).load() for _ in range(5)]
+    return np.frombuffer(data, dtype, offset=stream.tell() + 8)
+
+
+def _path(*parts: str) -> str:
+    return "/".join(parts)
+
+
 # Stand-ins, wherever the real thing could be made to do more than hold values.
 _ALLOWED: dict[str, Any] = {
     "numpy.ndarray": None,
@@ -44,6 +58,10 @@ _ALLOWED: dict[str, Any] = {
     "_codecs.encode": lambda text, encoding: text.encode("latin-1"),
     "collections.OrderedDict": OrderedDict,
     "torch._utils._rebuild_tensor_v2": _tensor,
+    "torch.storage._load_from_bytes": _inline_storage,
+    "torch.Size": tuple,
+    "collections.Counter": dict,
+    **{f"{home}.{kind}Path": _path for home in ("pathlib", "pathlib._local") for kind in ("Posix", "Windows")},
     **{f"torch.{name}Storage": dtype for name, dtype in _STORAGES.items()},
     **{f"{home}.{kind.__name__}": kind for home in ("builtins", "__builtin__") for kind in (set, frozenset, complex)},
     **{f"{home}.bytes": lambda: b"" for home in ("builtins", "__builtin__")},
@@ -51,9 +69,10 @@ _ALLOWED: dict[str, Any] = {
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, stream: IO[bytes], archive: zipfile.ZipFile, folder: str) -> None:
+    def __init__(self, stream: IO[bytes], storage: Callable[[str, str], Any]) -> None:
+        """`storage` gives a tensor's values, from their dtype and key."""
         super().__init__(stream)
-        self._archive, self._folder, self._storages = archive, folder, dict[str, Any]()
+        self._storage = cache(storage)
 
     def find_class(self, module: str, name: str) -> Any:
         if (key := f"{module}.{name}".replace("numpy._core", "numpy.core")) not in _ALLOWED:
@@ -62,26 +81,32 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, reference: Any) -> Any:
         _, dtype, key, *_ = reference
-        if key not in self._storages:
-            self._storages[key] = np.frombuffer(self._archive.read(f"{self._folder}data/{key}"), dtype)
-        return self._storages[key]
+        return self._storage(dtype, key)
+
+
+def _member(archive: zipfile.ZipFile, folder: str, dtype: str, key: str) -> Any:
+    return np.frombuffer(archive.read(f"{folder}data/{key}"), dtype)
 
 
 def read_records(path: str) -> list[Any]:
-    with open(path, "rb"):  # A file that can't be opened is not corrupt.
+    with open(path, "rb") as file:  # A file that can't be opened is not corrupt.
+        if file.read(1) == pickle.PROTO:
+            raise Failed("unknown shard: it is a bare pickle, as torch wrote before 1.6. Save it again with torch.save")
         try:
             with open_archive(path) as archive:
-                name = next((each for each in archive.namelist() if each.endswith(("/data.pkl", "records.npy"))), "")
+                name = next((n for n in archive.namelist() if n.endswith("/data.pkl") or n == "records.npy"), "")
                 if not name:
                     raise Failed("corrupt shard: it holds no records")
                 with archive.open(name) as stream:
                     if name.endswith(".npy"):
                         old = np.lib.format.read_magic(stream) == (1, 0)
                         (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
-                    content = _Unpickler(stream, archive, name.removesuffix("data.pkl")).load()
+                    content = _Unpickler(stream, partial(_member, archive, name.removesuffix("data.pkl"))).load()
             if isinstance(content, np.ndarray):
                 items = content.ravel().tolist()
                 return items[0] if len(items) == 1 and isinstance(items[0], list) else list(items)
+            if not isinstance(content, dict) or "records" not in content:
+                raise Failed("unknown shard: it should hold a dict with `records`")
             if content.get("schema_version", 1) != 1:
                 raise Failed(f"unknown shard: its schema_version is {content['schema_version']!r}, expected 1")
             return list(content["records"])

@@ -39,7 +39,7 @@ class ScriptOptions(Options):
 
 class ScriptCache(Recipe[ScriptOptions]):
     Options = ScriptOptions
-    revision = 2
+    revision = 3
     keys = ("audio",)
     metadata = _METADATA
     unkeyed = ("root", "index", "vocab")

@@ -5,7 +5,7 @@ import soundfile
 
 from pipeline.recipes.beatmaps.audio import analyse
 from pipeline.recipes.beatmaps.options import BeatmapOptions
-from pipeline.recipes.protocol import Failed
+from pipeline.recipes.protocol import Excluded, Failed
 from tests.support.songs import sound
 
 
@@ -80,3 +80,23 @@ def test_an_ogg_with_a_damaged_page_fails_rather_than_shift_the_rest(tmp_path):
     path.write_bytes(data)
     with pytest.raises(Failed, match="has a damaged part"):
         analyse(str(path), "audio", BeatmapOptions())
+
+
+def test_an_mp3_may_be_cut_but_fails_where_its_decoder_gives_up(tmp_path):
+    soundfile.write(path := tmp_path / "audio.mp3", np.random.default_rng(0).uniform(-0.5, 0.5, 6 * 44100), 44100)
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) // 2])
+    assert analyse(str(path), "audio.mp3", BeatmapOptions()).seconds == pytest.approx(3, abs=0.3)
+    path.write_bytes(data[: len(data) // 2] + bytes(4096) + data[len(data) // 2 + 4096 :])
+    with pytest.raises(Failed, match="has a damaged part"):
+        analyse(str(path), "audio.mp3", BeatmapOptions())
+
+
+def test_a_song_behind_a_silent_mp3_is_not_called_silent(tmp_path):
+    soundfile.write(path := tmp_path / "audio.mp3", np.zeros(22050), 44100)
+    with pytest.raises(Excluded, match="silent audio"):
+        analyse(str(path), path.name, BeatmapOptions())
+    soundfile.write(song := tmp_path / "song.mp3", np.random.default_rng(0).uniform(-0.5, 0.5, 6 * 44100), 44100)
+    path.write_bytes(path.read_bytes() + song.read_bytes() * 10)
+    with pytest.raises(Failed, match="stops after a silent start"):
+        analyse(str(path), path.name, BeatmapOptions())

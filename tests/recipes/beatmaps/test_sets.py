@@ -2,6 +2,7 @@
 
 import shutil
 import zipfile
+import zlib
 from collections import Counter
 
 import numpy as np
@@ -95,6 +96,20 @@ def test_litter_is_no_record_and_a_damaged_archive_is_one(lenient):
         "set/a.osu": "None",
         "whole.osz/a.osu": "None",
     }
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_every_chart_of_an_archive_has_a_row_however_its_name_is_saved(lenient):
+    named = zipfile.ZipInfo("???.osu")
+    real = b"\x01" + zlib.crc32(b"???.osu").to_bytes(4, "little") + "쉬움.osu".encode()
+    named.extra = b"up" + len(real).to_bytes(2, "little") + real
+    with zipfile.ZipFile(path := lenient.source / "set.osz", "w") as archive:
+        archive.write(write_set(lenient.root / "set") / "audio.wav", "audio.wav")
+        for name, seed in ((named, 0), ("??.osu", 1), ("??.osu", 2), ("??.osu", 2), ("Beyonc@ - Halo.osu", 3)):
+            archive.writestr(name, chart(taps(seed)))
+    path.write_bytes(path.read_bytes().replace(b"Beyonc@", "Beyoncé".encode("cp437")))
+    names = ("쉬움", "??", "?? (2)", "Beyoncé - Halo")
+    assert outcomes(lenient) == {f"set.osz/{name}.osu": "kept: None" for name in names}
 
 
 def test_related_charts_are_joined_through_any_key(lenient):

@@ -1,12 +1,15 @@
 import json
 import os
 import zipfile
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from pipeline import load_bundle
+from pipeline.recipes.protocol import Failed
 from pipeline.recipes.script_cache.pickles import read_records
 from tests.support.scripts import (
     VALUES,
@@ -153,6 +156,27 @@ def test_a_pickle_that_would_run_code_runs_none(cache, name):
     cache.build()
     assert cache.outcomes()["gone"].startswith("failed: unsafe shard: it asks for posix.mkdir")
     assert not (cache.root / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["a.pt", "a.npz"])
+def test_both_kinds_of_shard_may_hold_tensors_and_what_scripts_keep_beside_them(tmp_path, name):
+    values = torch.arange(24.0).reshape(2, 3, 4)[1].T
+    write_shard(tmp_path / name, [{"a": [values, values.long(), values.shape, Counter("aa"), Path("a/b")]}])
+    floats, whole, *rest = read_records(tmp_path / name)[0]["a"]
+    assert floats.tolist() == whole.tolist() == values.tolist()
+    assert (floats.dtype, whole.dtype, rest) == ("float32", "int64", [(4, 3), {"a": 2}, "a/b"])
+
+
+def test_an_npz_may_have_other_keys(tmp_path):
+    np.savez(tmp_path / "a.npz", num_records=1, records=np.array([[{"sample_id": "a"}]], object))
+    assert read_records(tmp_path / "a.npz") == [{"sample_id": "a"}]
+
+
+@pytest.mark.parametrize(("zipped", "message"), [(True, "a dict with `records`"), (False, "Save it again")])
+def test_a_shard_of_another_form_is_not_called_corrupt(tmp_path, zipped, message):
+    torch.save([record("a", [])], tmp_path / "a.pt", _use_new_zipfile_serialization=zipped)
+    with pytest.raises(Failed, match=f"unknown shard: .*{message}"):
+        read_records(tmp_path / "a.pt")
 
 
 def test_shards_from_numpy_1_read_the_same(tmp_path):
