@@ -21,6 +21,10 @@ class StoreError(PipelineError):
     """A stored version is missing or damaged."""
 
 
+class NoSuchVersion(StoreError, ConfigError):
+    """The store has neither a version nor a pin of the name that was asked for."""
+
+
 class BucketError(PipelineError):
     """S3 can't be used. That says nothing of what it holds."""
 

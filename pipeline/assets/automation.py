@@ -12,8 +12,10 @@ from pipeline.assets.orphans import fail_killed_runs
 from pipeline.build import fitted
 from pipeline.build.catalog import source_signature
 from pipeline.build.context import Build
+from pipeline.build.steps import STEPS
 from pipeline.config.load import Project, load_project
 from pipeline.errors import PipelineError, printable
+from pipeline.store.digests import digest
 
 _AGAIN = "shardwright/second_try"
 
@@ -39,9 +41,15 @@ def _is_published(build: Build) -> bool:
     return False
 
 
-def _failed_once(context: dg.SensorEvaluationContext) -> bool:
+def _if_it_failed(context: dg.SensorEvaluationContext, build: Build) -> dg.RunRequest | dg.SkipReason | None:
+    """One more try under each config, since a run may have been interrupted, or lost its connection."""
     runs = context.instance.get_runs(dg.RunsFilter(tags={"dagster/sensor_name": context.sensor_name}), limit=1)
-    return any(run.status == dg.DagsterRunStatus.FAILURE and _AGAIN not in run.tags for run in runs)
+    if not runs or runs[0].status != dg.DagsterRunStatus.FAILURE:
+        return None
+    settings = digest([step.code_version(build) for step in STEPS], repr(build.config.checks))
+    if runs[0].tags.get(_AGAIN) != settings:
+        return dg.RunRequest(tags={_AGAIN: settings})
+    return dg.SkipReason("This sensor's last two builds failed, and neither source nor config has changed since.")
 
 
 def source_sensor(project: Project, name: str, target: Any) -> dg.SensorDefinition:
@@ -54,16 +62,19 @@ def source_sensor(project: Project, name: str, target: Any) -> dg.SensorDefiniti
     )
     def watch(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         # A cursor, since a `run_key` is remembered for ever and would miss a source that changes back.
-        seen, requested = json.loads(context.cursor or "[null, null]")
+        seen, requested, *listed_before = json.loads(context.cursor or "[null, null]")
         try:
             build = Build(load_project(project.path), name)
             now = source_signature(build)
         except PipelineError as error:
             return dg.SkipReason(printable(str(error)))
-        is_built = seen is None and now == build.facts("catalog").get("_signature") and _is_published(build)
-        context.update_cursor(json.dumps([now, now if now == seen or is_built else requested]))
-        if now == requested and _failed_once(context):  # It may have been interrupted, or lost its connection.
-            return dg.RunRequest(tags={_AGAIN: "true"})
+        listed = build.facts("catalog").get("_signature")
+        if listed not in (now, *listed_before):  # Someone has built another state of the source.
+            requested = None
+        is_built = seen is None and now == listed and _is_published(build)
+        context.update_cursor(json.dumps([now, now if now == seen or is_built else requested, listed]))
+        if now == requested and (answer := _if_it_failed(context, build)):
+            return answer
         if is_built or now == requested:
             return dg.SkipReason("The source has not changed.")
         return dg.RunRequest() if now == seen else dg.SkipReason("The source has changed; waiting for it to settle.")

@@ -44,11 +44,12 @@ def op_name(key: Sequence[str]) -> str:
 
 
 class _Turn(ExitStack):
-    """What a run keeps from its first step to its last: the store's lock, and the config as it was then."""
+    """What a run keeps from our first step to our last: the store's lock, and the config as it was then."""
 
     def __init__(self) -> None:
         super().__init__()
         self._projects: dict[Path, Project] = {}
+        self._locks, self._done = self.enter_context(ExitStack()), 0
 
     def take(self, known: Project, say: Callable[[str], None]) -> Project:
         if known.path not in self._projects:
@@ -56,9 +57,15 @@ class _Turn(ExitStack):
             if project is not known:
                 say(f"{known.path.name} has changed since these definitions were loaded; using it as it is now")
             if all(project.config.store != each.config.store for each in self._projects.values()):
-                self.enter_context(holding(store_lock(project.store), say))
+                self._locks.enter_context(holding(store_lock(project.store), say))
             self._projects[known.path] = project
         return self._projects[known.path]
+
+    def end_step(self, job: dg.JobDefinition) -> None:
+        """Users' own assets may follow in this process, and train for days."""
+        self._done += 1
+        if self._done == sum(RESOURCES.keys() <= op.required_resource_keys for op in job.graph.iterate_op_defs()):
+            self._locks.close()
 
 
 @dg.resource(description="Makes overlapping runs wait for each other.")
@@ -138,6 +145,7 @@ class DatasetAssets:
             except PipelineError as error:
                 cause = {"bad_config": isinstance(error, ConfigError)}
                 raise dg.Failure(printable(str(error)), metadata=cause, allow_retries=False) from None
+            context.resources.shardwright_turn.end_step(context.job_def)
             if outcome.version and shown:
                 context.log.info(headline(outcome))
                 yield dg.MaterializeResult(

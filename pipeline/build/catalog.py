@@ -3,6 +3,7 @@
 import json
 import os
 from collections import Counter
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ from pipeline.build.step import Check, Output, TableStep, Verdict, Write
 from pipeline.config.models import DEMO
 from pipeline.demo import demo_source
 from pipeline.errors import ConfigError, count, listing
+from pipeline.recipes.files import File, Tree
 from pipeline.recipes.options import as_stored
 from pipeline.recipes.protocol import Recipe, Unit
 from pipeline.recipes.source import Source
@@ -57,29 +59,34 @@ def _units(build: Build, recipe: Recipe[Any], sources: dict[str, Source]) -> lis
         return [(split, unit) for split, source in sources.items() for unit in recipe.units(source)]
 
 
-def _signature(units: list[tuple[str, Unit]]) -> str:
-    return digest(
-        [(split, unit.name, unit.data, [quick_look(file) for file in unit.files.values()]) for split, unit in units]
-    )
+def _beside(build: Build) -> list[File]:
+    """What is data too, and in no unit."""
+    paths = (*build.config.split.paths.values(), *build.found.kind(build.config.options).other_inputs())
+    return list(filter(None, map(Tree().file, paths)))
+
+
+def _signature(units: list[tuple[str, Unit]], beside: list[File]) -> str:
+    looks = [(split, unit.name, unit.data, list(map(quick_look, unit.files.values()))) for split, unit in units]
+    return digest(looks, *map(quick_look, beside))
 
 
 def source_signature(build: Build) -> str:
     """Changes whenever a file that the recipe reads is touched. Hashes none of them."""
-    return _signature(_units(build, build.found.kind(build.config.options), sources_of(build)))
+    return _signature(_units(build, build.found.kind(build.config.options), sources_of(build)), _beside(build))
 
 
 def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
     """A row for each unit, whose key is so far that of its content."""
     sources = sources_of(build)
-    units = _units(build, recipe, sources)
+    units, beside = _units(build, recipe, sources), _beside(build)
     with calling_the_recipe(build):
-        data, signature = [json.dumps(unit.data) for _, unit in units], _signature(units)
+        data, signature = [json.dumps(unit.data) for _, unit in units], _signature(units, beside)
     for name, times in Counter(unit.name for _, unit in units).most_common(1):
         if times > 1:
             splits = " and ".join(split or "the source" for split, unit in units if unit.name == name)
             raise ConfigError(f"datasets.{build.name}.source: {name} is in both {splits}.")
     files = (file for _, unit in units for file in unit.files.values())
-    found, identity = fingerprint_all(build, files, SOURCES), _recipe_identity(build)
+    found, identity = fingerprint_all(build, chain(files, beside), SOURCES), _recipe_identity(build)
     rows = [
         {
             **_row(split, unit),
@@ -100,7 +107,11 @@ def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
             rows.append({**_row(split, Unit(name or ".", {}, bulk=True)), "key": digest(error), "error": error})
     rows.sort(key=lambda row: row["unit"])
     content = digest(
-        [(row["unit"], row["split"], row.get("data"), [(f["role"], f["sha256"]) for f in row["files"]]) for row in rows]
+        [
+            (row["unit"], row["split"], row.get("data"), [(f["role"], f["sha256"]) for f in row["files"]])
+            for row in rows
+        ],
+        *(found[file.location].sha256 for file in beside),
     )
     missing = [each for source in sources.values() for each in source.missing]
     root = next(iter(sources.values())).root

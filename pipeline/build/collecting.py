@@ -12,6 +12,7 @@ import yaml
 from pipeline.build.catalog import KEYS
 from pipeline.build.context import Build
 from pipeline.build.receipts import read_receipts
+from pipeline.errors import StoreError
 from pipeline.store.atomic import sweep
 from pipeline.store.bucket import Listed
 from pipeline.store.chunks import stored_files
@@ -51,8 +52,11 @@ def _spared(build: Build, times: dict[str, float], keep: int, claims: Claims) ->
     reasons |= dict.fromkeys(sorted(times, key=times.__getitem__, reverse=True)[:keep], f"among the newest {keep}")
     reasons |= _of_runs(build)
     reasons[build.config.fitted_from or ""] = "named by fitted_from"
-    reasons |= {version: f"pinned as {name}" for name, version in build.folder.pins().items()}
-    reasons[build.folder.latest() or ""] = "latest"
+    named = {version: f"pinned as {name}" for name, version in build.folder.pins().items()}
+    named |= {latest: "latest"} if (latest := build.folder.latest()) else {}
+    for version in named.keys() - set(build.folder.versions()):
+        raise StoreError(f"Version {version} is {named[version]}, and has no manifest. Build it again, or unpin it.")
+    reasons |= named
     return {name: reasons[name] for name in times if name in reasons}
 
 
@@ -71,8 +75,11 @@ def _garbage(build: Build, files: Files, kept: dict[str, str]) -> Files:
             return name.endswith((".parquet", ".tmp")) and name not in needed
         return bool(VERSION.fullmatch(second)) and second not in kept
 
-    oldest = time.time() - FRESH if folder.files.is_remote else float("inf")
-    return {name: each for name, each in files.items() if each.time < oldest and is_garbage(name)}
+    return {name: each for name, each in files.items() if not _is_fresh(build, each) and is_garbage(name)}
+
+
+def _is_fresh(build: Build, file: Listed) -> bool:
+    return build.folder.files.is_remote and file.time >= time.time() - FRESH
 
 
 def collect(build: Build, keep: int, dry_run: bool) -> dict[str, Any]:
@@ -84,15 +91,17 @@ def collect(build: Build, keep: int, dry_run: bool) -> dict[str, Any]:
             n: each for home in ("shards", "versions", "exports") for n, each in build.folder.files.list(home).items()
         }
         kept = _spared(build, times := _last_current(build, files), keep, claims)
+        fresh = (name for name in times if _is_fresh(build, files[manifest_name(name)]))
+        kept = dict.fromkeys(fresh, "written in the last day") | kept
         garbage, removed = _garbage(build, files, kept), [name for name in times if name not in kept]
         report.update(kept=kept, removed=removed, bytes=sum(each.size for each in garbage.values()), dry_run=dry_run)
         return garbage
 
     with build.locked():
-        if dry_run:
-            choose(read_claims(build.folder))
-        else:
-            remove(build.folder, choose)
-            for folder in (local := build.folder.files.local, *local.glob("*/"), *local.glob("*/*/")):
-                sweep(folder)
+        try:
+            choose(read_claims(build.folder)) if dry_run else remove(build.folder, choose)
+        except StoreError as error:
+            return {"dataset": build.name, "error": str(error)}
+        for folder in () if dry_run else (local := build.folder.files.local, *local.glob("*/"), *local.glob("*/*/")):
+            sweep(folder)
     return report

@@ -1,5 +1,6 @@
 """`runs/NAME`: a training spec, held against its dataset and then pointed at it."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,7 @@ from pipeline.config.models import RunConfig
 from pipeline.config.problems import report
 from pipeline.config.specs import RunSpec, value_at, violations
 from pipeline.decoding import decode
+from pipeline.errors import ConfigError
 from pipeline.store.dataset import manifest_name
 from pipeline.store.digests import digest
 from pipeline.store.version import Version
@@ -24,19 +26,19 @@ def _number(run: RunConfig, key: str) -> int | None:
     return None
 
 
-def problems_before_building(build: Build, run: RunConfig) -> list[str]:
-    """Uses no network."""
+def problems_before_building(run: RunConfig, options: Mapping[str, Any]) -> list[str]:
+    """`options` are its dataset's. Uses no network."""
     problems = violations(run.spec, RunSpec)
-    asked, built = _number(run, "seq_len"), getattr(build.config.options, "seq_len", None)
+    asked, built = _number(run, "seq_len"), options.get("seq_len")
     if asked and built and asked != built:
-        problems.append(f"data.seq_len: got {asked}; should be {built}, as {build.name} has")
+        problems.append(f"data.seq_len: got {asked}; should be {built}, as {run.dataset} has")
     return problems
 
 
 @Check
 def spec_valid(build: Build, run: RunConfig, version: Version) -> Verdict:
     """The spec keeps every rule, and fits the dataset's `seq_len`, its train split and its tokenizer."""
-    problems, size = problems_before_building(build, run), version.splits["train"].samples
+    problems, size = problems_before_building(run, version.options), version.splits["train"].samples
     if (batch := _number(run, "batch_size")) and batch > size:
         problems.append(f"data.batch_size: got {batch}; should be at most {size}, the samples of {build.name}'s train")
     model = value_at(run.spec, "model", "path")
@@ -47,7 +49,9 @@ def spec_valid(build: Build, run: RunConfig, version: Version) -> Verdict:
 
 def run_step(build: Build, name: str) -> Outcome:
     """With PIPELINE_PUBLISH=0 it checks the version that was just built, and writes nothing."""
-    run, store = build.project.config.runs[name], build.project.store
+    if (run := build.project.config.runs.get(name)) is None:
+        raise ConfigError(f"The config no longer has the run {name!r}. Reload the definitions.")
+    store = build.project.store
     path = store.where(file := f"runs/{name}.yaml")
     with build.locked():
         version = build.folder.open("latest" if publishing() else build.facts("fitted").get("_version", "latest"))
@@ -72,18 +76,25 @@ def _nodes(text: str) -> Any:
     return yaml.compose(text, yaml.SafeLoader)
 
 
+def _merged(node: Any) -> list[Any]:
+    """A mapping's pairs, with those that `<<` brings in."""
+    yaml.SafeLoader("").flatten_mapping(node)
+    return list({str(key.value): (key, value) for key, value in node.value}.values())
+
+
 def _pointed(spec: str, paths: dict[str, str], origin: dict[str, str]) -> str:
     """Works on YAML's nodes, so that every other value stays as it was written."""
 
     def changed(node: Any, without: tuple[str, ...], added: list[Any]) -> Any:
-        return yaml.MappingNode(node.tag, [pair for pair in node.value if pair[0].value not in without] + added)
+        return yaml.MappingNode(node.tag, [pair for pair in _merged(node) if pair[0].value not in without] + added)
 
     def pairs(values: dict[str, Any]) -> list[Any]:
         return list(_nodes(yaml.safe_dump(values)).value)
 
     top = _nodes(spec)
     top.value = [
-        (key, changed(node, ("train", "val"), pairs(paths)) if key.value == "data" else node) for key, node in top.value
+        (key, changed(node, ("train", "val"), pairs(paths)) if key.value == "data" else node)
+        for key, node in _merged(top)
     ]
     return str(yaml.serialize(changed(top, ("shardwright",), pairs({"shardwright": origin})), allow_unicode=True))
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,7 @@ import pyarrow as pa
 from pipeline.build.context import Build
 from pipeline.build.stamps import Facts, Stamp, StampedWriter, read_stamp
 from pipeline.config.models import Level
-from pipeline.errors import BuildError, ConfigError
+from pipeline.errors import BuildError, ConfigError, PipelineError
 from pipeline.recipes.options import Options, as_stored
 from pipeline.store.atomic import sweep, write_json
 from pipeline.store.digests import digest, file_digest
@@ -106,13 +106,17 @@ class Step:
 def keep_verdicts(build: Build, asset: str, verdicts: dict[str, Verdict], blocking: Sequence[str]) -> None:
     """For the reporting commands."""
     rows = [{"name": name, "blocking": name in blocking, **verdict._asdict()} for name, verdict in verdicts.items()]
-    if rows != last_verdicts(build, asset):
-        write_json(build.folder.work / f"{asset}.checks.json", rows)
+    if rows != last_verdicts(build, asset) or not all(row["passed"] for row in rows):  # A failure's time counts too.
+        write_json(verdicts_path(build, asset), rows)
+
+
+def verdicts_path(build: Build, asset: str) -> Path:
+    return build.folder.work / f"{asset}.checks.json"
 
 
 def last_verdicts(build: Build, asset: str) -> list[dict[str, Any]]:
     try:
-        return list(json.loads((build.folder.work / f"{asset}.checks.json").read_bytes()))
+        return list(json.loads(verdicts_path(build, asset).read_bytes()))
     except (OSError, ValueError, TypeError):
         return []
 
@@ -128,10 +132,11 @@ class TableStep(Step):
 
     def run(self, build: Build) -> Outcome:
         with build.locked():
-            inputs, stamp = self._inputs(build), read_stamp(build.table_path(self.name))
+            with self.remembering_refusal(build, ConfigError):  # That an earlier table is stale refuses no input.
+                inputs, stamp = self._inputs(build), read_stamp(build.table_path(self.name))
             if self.looks_outside or stamp is None or stamp.inputs != inputs:
                 sweep(build.folder.work)
-                with self._remembering_refusal(build), StampedWriter(build.table_path(self.name)) as writer:
+                with self.remembering_refusal(build), StampedWriter(build.table_path(self.name)) as writer:
                     output = self.compute(build, writer.add)
                     files = {name: (build.folder.work / name).stat().st_size for name in output.files}
                     writer.stamp(
@@ -142,11 +147,12 @@ class TableStep(Step):
             return Outcome(stamp.version, build.table_path(self.name), stamp.rows, stamp.facts, verdicts)
 
     @contextmanager
-    def _remembering_refusal(self, build: Build) -> Iterator[None]:
+    def remembering_refusal(self, build: Build, kind: type[PipelineError] = PipelineError) -> Iterator[None]:
         try:
             yield
-        except ConfigError as error:
-            keep_verdicts(build, self.name, {_REFUSAL: Verdict(False, str(error))}, [_REFUSAL])
+        except kind as error:
+            with suppress(OSError):
+                keep_verdicts(build, self.name, {_REFUSAL: Verdict(False, str(error))}, [_REFUSAL])
             raise
 
     def current(self, build: Build) -> Stamp:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from pipeline.cli.references import open_datasets, open_version
+from pipeline.cli.references import LocalPath, open_datasets, open_version
 from pipeline.cli.reporting import COMMANDS, json_option, names_argument, version_argument
 from pipeline.errors import ConfigError, PipelineError, count, in_bytes, printable
 
@@ -54,7 +54,7 @@ def build(names: tuple[str, ...], as_json: bool) -> None:
 
     builds = open_datasets(names)
     for each in builds:
-        check_settings(each)
+        check_settings(each, remember=each.folder.work.exists())
     warm_up(builds[0])
 
     from pipeline.assets.home import dagster_home
@@ -89,7 +89,7 @@ def schema() -> None:
 
 @main.command()
 @version_argument
-@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("file", type=LocalPath(dir_okay=False))
 @click.option("--force", is_flag=True, help="Replace FILE even if it holds other ids.")
 def freeze(dataset: str, file: Path, force: bool) -> None:
     """Write a version's fitted state to FILE, to commit.
@@ -147,7 +147,7 @@ def validate(spec: Path | None) -> None:
 
 @main.command()
 @version_argument
-@click.option("--to", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder to write.")
+@click.option("--to", required=True, type=LocalPath(file_okay=False), help="The folder to write.")
 def export(dataset: str, to: Path) -> None:
     """Write each split as flat Parquet: a row per sample, with final values."""
     from pipeline.build import export as exporting

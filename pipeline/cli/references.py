@@ -1,11 +1,21 @@
-"""`DATASET[@VERSION]`, as commands take it."""
+"""What commands take: `DATASET[@VERSION]`, and paths to write."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
 
 if TYPE_CHECKING:
     from pipeline.build.context import Build
     from pipeline.store.version import Version
+
+
+class LocalPath(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if "://" in str(value):
+            self.fail("should be a local path, not a URL. Upload the result afterwards.", param, ctx)
+        return Path(str(super().convert(value, param, ctx)))
 
 
 def open_datasets(names: Sequence[str]) -> list["Build"]:

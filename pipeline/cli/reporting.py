@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from pipeline.cli.references import open_dataset, open_datasets, open_version
+from pipeline.cli.references import LocalPath, open_dataset, open_datasets, open_version
 from pipeline.errors import ConfigError, printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
@@ -35,7 +35,7 @@ def status(names: tuple[str, ...], as_json: bool) -> None:
 
 @click.command()
 @version_argument
-@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a report with pictures.")
+@click.option("--html", type=LocalPath(dir_okay=False), help="Also write a report with pictures.")
 @json_option
 def show(dataset: str, html: Path | None, as_json: bool) -> None:
     """A version's splits, fields and checks, and the dataset's other versions."""
@@ -136,7 +136,9 @@ def gc(names: tuple[str, ...], keep: int, dry_run: bool, as_json: bool) -> None:
 
     builds = open_datasets(names)
     with holding(store_lock(builds[0].project.store), lambda line: click.echo(line, err=True)):
-        _print("gc", [collect(build, keep, dry_run) for build in builds if build.folder.files.exists()], as_json)
+        reports = [collect(build, keep, dry_run) for build in builds if build.folder.files.exists()]
+    _print("gc", reports, as_json)
+    raise SystemExit(int(any("error" in report for report in reports)))
 
 
 COMMANDS = (status, show, failures, diff, verify, pin, unpin, gc)

@@ -6,15 +6,21 @@ from pipeline.build.runs import problems_before_building
 from pipeline.build.steps import check_settings
 from pipeline.config.load import Project
 from pipeline.config.models import DEMO
-from pipeline.errors import ConfigError
+from pipeline.errors import BucketError, ConfigError
+from pipeline.recipes.options import as_stored
 
 
 def project_problems(project: Project) -> list[str]:
-    problems = [problem for name in project.config.datasets for problem in _dataset_problems(Build(project, name))]
+    problems = []
+    for name in project.config.datasets:
+        try:
+            problems += _dataset_problems(Build(project, name))
+        except BucketError as error:
+            problems.append(f"datasets.{name}: {error}")
     for name, run in project.config.runs.items():
         problems += [
             f"runs.{name}: {run.spec.name}: {each}"
-            for each in problems_before_building(Build(project, run.dataset), run)
+            for each in problems_before_building(run, as_stored(project.dataset(run.dataset).options))
         ]
     return problems
 

@@ -78,7 +78,7 @@ class _Lora(_Part):
     rank: int = Field(ge=1, le=1024)
     alpha: float = Field(gt=0)
     dropout: float | None = Field(None, ge=0, lt=1)
-    target_modules: Names = Field(min_length=1)
+    target_modules: Annotated[Names, BeforeValidator(lambda names: names or [])] = Field(min_length=1)
 
 
 class _Quantize(_Part):

@@ -8,7 +8,7 @@ from pipeline.machine import memory
 
 
 def warn_if_too_large(samples: Samples | Mixture) -> None:
-    size, room = sum(part.nbytes for part in samples.parts), memory()
+    size, room = samples.nbytes, memory()
     if size > 0.8 * room:
         warnings.warn(
             f"{samples.name} takes {size / 1e9:,.1f} GB and there are {room / 1e9:,.1f} GB of memory, "

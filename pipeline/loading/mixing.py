@@ -1,6 +1,6 @@
 """Several datasets' samples as one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from pipeline.loading.order import Positions
 from pipeline.loading.samples import Samples, Some
 from pipeline.loading.sequences import Batch, Sequences
+from pipeline.loading.shards import Mask
 from pipeline.store.fields import Field, Pack, Scale
 from pipeline.store.runs import offsets
 
@@ -60,7 +61,19 @@ class Mixture:
         return lambda: (self.divide(numbers)[1][part] for numbers in some())
 
     def bytes_needed(self, some: Some) -> int:
-        return sum(part.bytes_needed(self._own(some, at)) for at, part in enumerate(self.parts))
+        return self._bytes(part.needed(self._own(some, at)) for at, part in enumerate(self.parts))
+
+    @property
+    def nbytes(self) -> int:
+        return self._bytes(part.files for part in self.parts)
+
+    def _bytes(self, files: Iterable[Mask]) -> int:
+        """Splits of one version share theirs."""
+        sizes: dict[tuple[str, str], Any] = {}
+        for part, chosen in zip(self.parts, files, strict=True):
+            key = str(part.folder), part.version.chunks.path
+            sizes[key] = np.maximum(sizes.get(key, 0), part.shards.sizes * chosen)
+        return int(sum(each.sum() for each in sizes.values()))
 
     def window(self, some: Some, wait: bool = True) -> "Mixture":
         return Mixture([part.window(self._own(some, at), wait) for at, part in enumerate(self.parts)])

@@ -74,9 +74,13 @@ class Samples:
         return [self]
 
     @property
+    def files(self) -> Mask:
+        """Those that it reads, which other splits may share."""
+        return self._presence.files
+
+    @property
     def nbytes(self) -> int:
-        """Of the files that it reads, which other splits may share."""
-        return int(self.shards.sizes[self._presence.files].sum())
+        return int(self.shards.sizes[self.files].sum())
 
     def with_fields(self, fields: Fields) -> "Samples":
         return Samples(self.folder, replace(self.version, fields=dict(fields)), self.split, shards=self.shards)

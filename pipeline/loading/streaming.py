@@ -31,7 +31,7 @@ def windows(
     is_full = chain.seed is not None and (chain.buffer or plan.size) >= plan.size
     width = plan.size if is_full else _width(chain, samples)
     if chain.seed is not None:
-        _judge_room(chain, samples, width, is_full)
+        _judge_room(chain, samples, max(2 * width, width + plan.batch_size * plan.world), is_full)
 
     def fetch(stretch: Stretch, is_first: bool, wait: bool) -> Readable:
         if is_full and not is_first:
@@ -68,7 +68,7 @@ def _width(chain: Chain, samples: Readable) -> int:
     if chain.buffer:
         return window_size(chain.buffer)
     size = min(GLANCE, samples.parts[0].shards.room[0] / 8)
-    return max(int(size * len(samples) / max(sum(part.nbytes for part in samples.parts), 1)), 1)
+    return max(int(size * len(samples) / max(samples.nbytes, 1)), 1)
 
 
 def _cut(plan: Plan, step: int, width: int) -> Iterator[Stretch]:
@@ -85,30 +85,28 @@ def _cut(plan: Plan, step: int, width: int) -> Iterator[Stretch]:
             start, is_first = end, False
 
 
-def _judge_room(chain: Chain, samples: Readable, width: int, is_full: bool) -> None:
-    """At the start of the epoch, and not hours into it."""
+def _judge_room(chain: Chain, samples: Readable, span: int, is_full: bool) -> None:
+    """At the start of the epoch, and not hours into it. `span` is the most positions whose files are needed at once."""
     (room, _), name = samples.parts[0].shards.room, samples.name
-    if (total := sum(part.nbytes for part in samples.parts)) <= room:
+    if (total := samples.nbytes) <= room:
         return
     each = total / len(samples)
     advice = f"Set `shuffle_buffer` to about {max(int(room / 8 / each), 1):,}, or raise PIPELINE_CACHE_SIZE."
     if is_full:
         for part in samples.parts:
             part.narrow()
-        if (total := sum(part.nbytes for part in samples.parts)) > room:
+        if (total := samples.nbytes) > room:
             raise NoRoom(
                 f"A full shuffle of {name} needs {in_bytes(total)}; the cache has {in_bytes(room)} for it. {advice}"
             )
         return
-    size = samples.bytes_needed(
-        lambda: (chain.numbers(0, block) for block in counting(0, min(2 * width, len(samples))))
-    )
+    size = samples.bytes_needed(lambda: (chain.numbers(0, block) for block in counting(0, min(span, len(samples)))))
     if size > room:
         raise NoRoom(
             f"A buffer of {chain.buffer:,} samples of {name} needs about {in_bytes(size)} at once, and the cache has "
             f"{in_bytes(room)} for it. Raise PIPELINE_CACHE_SIZE, or lower `shuffle_buffer`."
         )
-    if (times := np.rint(size / (2 * width * each) * (1 - room / total))) > _WASTEFUL:
+    if (times := np.rint(size / (span * each) * (1 - room / total))) > _WASTEFUL:
         warnings.warn(
             f"With so small a buffer, an epoch downloads {name} about {times:.0f} times. {advice}", stacklevel=2
         )

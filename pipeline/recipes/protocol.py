@@ -138,6 +138,10 @@ class Recipe(ABC, Generic[OptionsT]):
     def merge(self, probes: Mapping[str, Any]) -> Any:
         """JSON: the schema, from each unit's probe by its name. When it changes, everything is encoded again."""
 
+    def other_inputs(self) -> Sequence[str]:
+        """Where the files are that `merge` reads, so that `status` and `watch` see them change."""
+        return ()
+
     def narrowed(self, columns: Collection[str]) -> Any:
         """The schema under `fitted_from`, which knows only these columns. Others should shape no key or verdict."""
         return self.schema

@@ -10,13 +10,16 @@ import sys
 import traceback
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.errors import suggest
 from pipeline.recipes.protocol import Recipe, metadata_schema
-from pipeline.store.digests import digest, file_digest
+from pipeline.store.digests import digest
 from pipeline.store.locations import is_below
 
 BUILT_IN = {
@@ -27,26 +30,34 @@ BUILT_IN = {
     "text": "pipeline.recipes.text.recipe:Text",
 }
 
-_imported: dict[str, tuple[Path, str]] = {}
 """The file and the digest of each of users' modules, as this process has it."""
 
 
-class Found(NamedTuple):
-    kind: type[Recipe[Any]]
-    code: str = ""
-    """A digest of a user's source files."""
-    files: tuple[str, ...] = ()
-    modules: tuple[str, ...] = ()
-    """Of those files."""
+class Module(NamedTuple):
+    path: str
+    source: bytes
 
-    def sources(self) -> dict[str, bytes]:
-        """By their paths from where they are imported."""
-        return {
-            name.replace(".", "/") + ("/__init__.py" if file.endswith("/__init__.py") else ".py"): Path(
-                file
-            ).read_bytes()
-            for name, file in zip(self.modules, self.files, strict=True)
-        }
+
+Modules = dict[str, Module]
+"""Of a user's recipe, by name."""
+
+_imported: Modules = {}
+
+
+@dataclass(frozen=True)
+class Found:
+    kind: type[Recipe[Any]]
+    modules: Modules = field(default_factory=dict)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(module.path for module in self.modules.values())
+
+    @cached_property
+    def code(self) -> str:
+        """A digest of a user's source files."""
+        hashes = {name: sha256(module.source).hexdigest() for name, module in self.modules.items()}
+        return digest(hashes) if hashes else ""
 
     @property
     def revision(self) -> str:
@@ -70,15 +81,14 @@ def find_recipe(name: str, base: Path) -> Found:
     if module not in sources:
         raise ValueError(f"there is no module {module!r} in {base}, or installed")
     _forget_if_edited(sources)
-    files, searched = tuple(str(path) for path, _ in sources.values()), list(sys.path)
+    files, searched = tuple(each.path for each in sources.values()), list(sys.path)
     try:
         members = vars(importlib.import_module(module))
     except Exception as error:
         raise ValueError(f"{module} can't be imported: {explain(error, files)}") from error
     if sys.path != searched:  # It may have put a folder of helpers there.
         _forget_if_edited(sources := _own_modules(module, base))
-        files = tuple(str(path) for path, _ in sources.values())
-    if Path(members["__file__"]) != sources[module][0]:
+    if Path(members["__file__"]) != Path(sources[module].path):
         raise ValueError(f"the name {module!r} is taken by {members['__file__']}. Rename your module")
     recipes = {n: v for n, v in members.items() if isinstance(v, type) and issubclass(v, Recipe) and v is not Recipe}
     if attribute not in recipes:
@@ -89,7 +99,7 @@ def find_recipe(name: str, base: Path) -> Found:
         raise ValueError(f"{attribute}.keys should be a tuple, such as ({kind.keys!r},)")
     if isinstance(kind.metadata, dict):
         metadata_schema(kind.metadata)
-    return Found(kind, digest({name: sha256 for name, (_, sha256) in sources.items()}), files, tuple(sources))
+    return Found(kind, sources)
 
 
 def explain(error: BaseException, files: tuple[str, ...] = ()) -> str:
@@ -100,7 +110,7 @@ def explain(error: BaseException, files: tuple[str, ...] = ()) -> str:
     return f"{type(error).__name__}: {error}{'' if isinstance(error, SyntaxError) else place}"
 
 
-def _own_modules(first: str, base: Path) -> dict[str, tuple[Path, str]]:
+def _own_modules(first: str, base: Path) -> Modules:
     """The module, and whatever it imports from its own package or from beside the config, even lazily."""
     found, seen, waiting = {}, set(), [first]
     nearby = [each for each in map(os.path.abspath, sys.path) if is_below(each, str(base))]
@@ -112,8 +122,8 @@ def _own_modules(first: str, base: Path) -> dict[str, tuple[Path, str]]:
         waiting.append(name.rpartition(".")[0])
         own_package = name.partition(".")[0] == first.partition(".")[0]
         if path := _source_of(name, sys.path if own_package else [str(base), *nearby]):
-            found[name] = path, file_digest(path)
-            waiting += _imports(path, name if path.stem == "__init__" else name.rpartition(".")[0])
+            found[name] = Module(str(path), path.read_bytes())
+            waiting += _imports(found[name].source, name if path.stem == "__init__" else name.rpartition(".")[0])
     return found
 
 
@@ -133,10 +143,10 @@ def _editable(name: str, folders: list[str]) -> Any:
     return importlib.util.find_spec(name) if folders is sys.path and name else None
 
 
-def _imports(path: Path, package: str) -> list[str]:
+def _imports(source: bytes, package: str) -> list[str]:
     names = []
     with suppress(SyntaxError, ImportError, ValueError):  # Importing it will say what is wrong.
-        for node in ast.walk(ast.parse(path.read_bytes())):
+        for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):
                 names += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
@@ -153,7 +163,7 @@ def forget(modules: Iterable[str]) -> None:
             name = name.rpartition(".")[0]
 
 
-def _forget_if_edited(sources: dict[str, tuple[Path, str]]) -> None:
+def _forget_if_edited(sources: Modules) -> None:
     """Python keeps a module for the life of a process, and trusts its bytecode by size and second."""
     if sources.items() <= _imported.items():
         return
@@ -162,5 +172,5 @@ def _forget_if_edited(sources: dict[str, tuple[Path, str]]) -> None:
         forget(sources)
     for path, _ in sources.values():
         with suppress(OSError):
-            Path(importlib.util.cache_from_source(str(path))).unlink()
+            Path(importlib.util.cache_from_source(path)).unlink()
     _imported.update(sources)

@@ -13,7 +13,7 @@ from pipeline.errors import ConfigError
 from pipeline.recipes.verdicts import STATUSES
 from pipeline.store.hashing import Hashes, hash_keys, mix
 from pipeline.store.history import read_history
-from pipeline.store.records import METADATA, record_reader
+from pipeline.store.records import METADATA, find_column, fold, record_reader
 from pipeline.store.runs import Whole
 from pipeline.store.tables import codes_in, distinct, numbers, or_else
 from pipeline.store.version import SPLITS, Version
@@ -58,7 +58,7 @@ def _records(build: Build, version: Version, shared: list[str], kinds: int) -> _
         tables = (read(names[at : at + size]) for at in range(0, len(names), size))
         for name, column in ((name, table[name]) for table in tables for name in table.column_names):
             if not pa.types.is_null(column.type):
-                content += (hashes := _hashed(name, column))
+                content += (hashes := _hashed(fold(name), column))
                 # Its id is a row number, which an insertion passes to another row.
                 identity = hashes if recipe.duplicates == "impossible" else None
     else:
@@ -106,9 +106,9 @@ def _changes(before: _Records, after: _Records, limit: int) -> dict[str, Any]:
 
 
 def difference(build: Build, old: Version, new: Version, limit: int) -> dict[str, Any]:
-    shared = [name for name in old.metadata if name in new.metadata]
+    shared = {name: found for name in old.metadata if (found := find_column(name, new.metadata))}
     kinds = min(len(key_columns(build.recipe_of(version))) for version in (old, new))  # Of key, that both have.
-    before, after = (_records(build, version, shared, kinds) for version in (old, new))
+    before, after = (_records(build, v, list(names), kinds) for v, names in ((old, shared), (new, shared.values())))
     fields = [
         {
             name: f"{f.dtype} {list(f.shape)}" + f" of {', '.join(f.columns)}" * bool(f.columns)

@@ -8,13 +8,13 @@ from pipeline.build.context import Build
 from pipeline.build.fingerprints import STORED
 from pipeline.build.ledger import reasons
 from pipeline.build.runs import blocked_runs
-from pipeline.build.step import last_verdicts
+from pipeline.build.step import last_verdicts, verdicts_path
 from pipeline.build.steps import STEPS
 from pipeline.errors import PipelineError, StoreError
 from pipeline.store import bucket
 from pipeline.store.chunks import StoredFile, stored_files
 from pipeline.store.digests import file_digest
-from pipeline.store.history import read_history
+from pipeline.store.history import Start, read_history
 from pipeline.store.version import Version
 from pipeline.threads import threaded
 
@@ -29,10 +29,15 @@ def _counts(version: Version) -> Data:
 
 def _blocking(build: Build) -> list[Data]:
     """What stopped the last build. Later steps' verdicts are older."""
-    failed = (
-        [each for each in last_verdicts(build, step.name) if each["blocking"] and not each["passed"]] for step in STEPS
-    )
-    return next(filter(None, failed), [])
+    for step in STEPS:
+        if failed := [each for each in last_verdicts(build, step.name) if each["blocking"] and not each["passed"]]:
+            return [] if _is_overtaken(build, verdicts_path(build, step.name).stat().st_mtime) else failed
+    return []
+
+
+def _is_overtaken(build: Build, time: float) -> bool:
+    """Whether a build that began after this time has published. It then ran on another host."""
+    return build.folder.files.is_remote and Start.now(build.folder).previous > time
 
 
 def status(build: Build) -> Data:
@@ -95,7 +100,7 @@ def failures(build: Build, limit: int) -> Data:
     data: Data = {"dataset": build.name, "blocked_by": _blocking(build), "ledger": None, "failed": [], "excluded": []}
     if {each["name"] for each in data["blocked_by"]} - {check.name for step in STEPS[4:] for check in step.checks}:
         return data  # It stopped before its ledger, and an older one would mislead.
-    if build.facts("samples"):
+    if build.facts("samples") and not _is_overtaken(build, build.facts("catalog").get("_start", [0])[0]):
         path, ledger = str(build.table_path("samples")), build.table("samples")
     else:
         path, ledger = build.folder.where(file := build.folder.open().records), build.folder.table(file)

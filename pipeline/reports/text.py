@@ -100,6 +100,9 @@ def verify(data: Data) -> Iterator[str]:
 
 def gc(datasets: list[Data]) -> Iterator[str]:
     for data in datasets:
+        if "error" in data:
+            yield f"{data['dataset']}: removed nothing. {data['error']}"
+            continue
         verb = "would remove" if data["dry_run"] else "removed"
         yield f"{data['dataset']}: {verb} {count(len(data['removed']), 'version')} and {in_bytes(data['bytes'])}"
         yield from (f"  {verb} {name}" for name in data["removed"])

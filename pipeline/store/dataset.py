@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from pipeline.errors import ConfigError, StoreError, Unreachable, listing, suggest
+from pipeline.errors import ConfigError, NoSuchVersion, StoreError, Unreachable, listing, suggest
 from pipeline.store import bucket, cache
 from pipeline.store.chunks import Piece, StoredFile
 from pipeline.store.digests import file_digest
@@ -101,7 +101,8 @@ class DatasetFolder:
             raise StoreError(f"{self} has no published version. Run `pipeline build`.")
         if (found := self.find(name)) is None:
             known = listing([*self.pins(), *self.versions()], 10) or "none"
-            raise StoreError(f"{self} has no version {name[:100]!r}. Its versions: {known}.")
+            kind = StoreError if version == "latest" or version in self.pins() else NoSuchVersion
+            raise kind(f"{self} has no version {name[:100]!r}. Its versions: {known}.")
         return found
 
     def loader_settings(self) -> LoaderSettings:
@@ -137,8 +138,13 @@ class DatasetFolder:
         """Each on the local disk, and at its full size. Without `wait`, a cache that others fill is NoRoom at once."""
         if not self.files.is_remote or all(file.path.startswith("work/") for file in files):
             return Held(list(map(self._on_disk, files)))
-        for file in (file for file in files if self.files.offline and not cache.has(self.download(file))):
-            raise Unreachable(f"{self.where(file)} is not in the cache, and the service could not be reached.")
+        if self.files.offline and (absent := next((f for f in files if not cache.has(self.download(f))), None)):
+            try:
+                self.files.reach()  # It may be back.
+            except Unreachable:
+                raise Unreachable(
+                    f"{self.where(absent)} is not in the cache, and the service can't be reached."
+                ) from None
         lease = cache.Lease(map(self.download, files), cache.WAIT * wait)
         try:
             return Held(lease.fetch_all(), lease)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,6 +47,8 @@ def _in_a_bucket(url: str, version: str) -> tuple[DatasetFolder, Version]:
     except Unreachable as error:
         folder = DatasetFolder(replace(files, offline=True))
         if version != "latest" and (found := folder.find(version)):
+            if found.version != version:
+                warnings.warn(f"{error} Using {found.version}, which {version!r} named when last seen.", stacklevel=2)
             return folder, found
         raise Unreachable(f"{error} Offline, a version that was read here before opens as NAME@VERSION.") from None
     return (folder := DatasetFolder(files)), folder.open(version)

@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import time
 
 import dagster as dg
 import pytest
+from filelock import FileLock
 
 from pipeline import build_definitions
 from pipeline.reports.markup import as_markdown, code_block
@@ -99,12 +101,32 @@ def test_the_sensor_waits_for_a_change_to_settle_and_sees_one_that_is_undone(son
         write_set(songs.source / "set 0", seed)
         assert fires(3) == [False, True, False]
     tags = {}
-    for expected in (True, False):
+    for expected, limit in ((True, 0.05), (False, 0.05), (True, 0.5), (False, 0.5)):
+        songs.configure(checks={"max_failed_fraction": limit})
         tags |= {"dagster/sensor_name": sensor.name}
         context.instance.add_run(dg.DagsterRun("build_data", tags=tags, status=dg.DagsterRunStatus.FAILURE))
         answer = sensor(context)
         assert isinstance(answer, dg.RunRequest) == expected
-        tags = dict(getattr(answer, "tags", {}))
+        tags |= getattr(answer, "tags", {})
+
+
+def test_the_sensor_sees_a_rollback_of_what_was_built_while_it_was_off(songs):
+    current = songs.root / "current"
+
+    def point_at(name):
+        current.unlink(missing_ok=True)
+        current.symlink_to(name)
+
+    write_set(shutil.copytree(songs.source, songs.root / "newer") / "set 0", 21)
+    point_at("source")
+    songs.configure(source="current", watch=True).build()
+    sensor = build_definitions(songs.config).resolve_sensor_def("watch_data")
+    context = dg.build_sensor_context(dg.DagsterInstance.ephemeral(), sensor_name=sensor.name)
+    assert isinstance(sensor(context), dg.SkipReason)
+    point_at("newer")
+    songs.build()
+    point_at("source")
+    assert [isinstance(sensor(context), dg.RunRequest) for _ in range(2)] == [True, False]
 
 
 def test_a_new_sensor_builds_what_an_unfinished_build_only_listed(songs):
@@ -134,7 +156,8 @@ def test_a_killed_run_is_marked_as_failed_and_a_live_one_is_not(tmp_path):
 def test_a_team_can_merge_the_definitions_and_depend_on_a_manifest(songs):
     @dg.asset(deps=[["data", "manifest"]])
     def model():
-        return songs.manifest.version
+        with FileLock(songs.store.parent / ".lock", blocking=False):  # Other builds needn't wait for it.
+            return songs.manifest.version
 
     own = dg.Definitions([model], jobs=[dg.define_asset_job("train", "*model")], executor=dg.multiprocess_executor)
     result = dg.Definitions.merge(build_definitions(songs.config), own).resolve_job_def("train").execute_in_process()

@@ -37,7 +37,7 @@ def test_ctrl_c_leaves_a_worker_silent_whether_it_starts_or_idles(space):
     program = """
 import os, signal, time
 from pipeline.build.engines.local import Processes
-engine = Processes(1, 1, "")
+engine = Processes(1, 1, {})
 first = engine.submit(os.getpid)
 (worker,) = engine._pool._processes
 while not first.done():

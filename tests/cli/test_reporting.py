@@ -208,3 +208,39 @@ def test_reports_tell_of_a_build_that_refused_its_input_until_one_passes(table):
     (table.source / "b.csv").unlink()
     table.build()
     assert table.report("status")[0]["blocked_by"] == []
+
+
+@pytest.mark.parametrize("way", ["command", "steps"])
+def test_status_tells_of_a_split_file_that_stopped_the_build(table, way):
+    for name, rows in (("train", "a.csv:1"), ("val", "a.csv:2")):
+        (table.root / f"{name}.csv").write_text(f"sample_id\n{rows}\n")
+    write(table, "1,a,x", "2,b,x").configure(
+        split={"method": "files", "train_path": "train.csv", "val_path": "val.csv"}
+    )
+    table.build()
+    (table.root / "val.csv").unlink()
+    table.pipeline("build") if way == "command" else table.refused()
+    assert "last build BLOCKED by an error" in table.pipeline("status").stdout
+
+
+def test_diff_compares_a_column_whose_name_changed_its_case(table):
+    for text in ("id,x,label\n1,5,a\n2,6,b\n", "id,X,label\n1,5,a\n2,7,b\n"):
+        (table.source / "a.csv").write_text(text)
+        table.configure(options={"label": "label", "id": "id"}).build()
+    assert table.report("diff", "data")["records"]["changed"]["first"] == ["2"]
+
+
+def test_gc_removes_nothing_where_a_pinned_version_has_lost_its_manifest(table):
+    first, _ = (write(table, f"{n},a,x").build().version for n in range(2))
+    table.pipeline("pin", f"data@{first}", "old")
+    (table.store / "versions" / first / "manifest.json").unlink()
+    before, result = sorted(table.store.rglob("*.parquet")), table.pipeline("gc", "--keep", 0)
+    assert (result.exit_code, f"removed nothing. Version {first} is pinned as old" in result.stdout) == (1, True)
+    assert sorted(table.store.rglob("*.parquet")) == before
+    assert [table.pipeline("show", f"data@{name}").exit_code for name in ("old", "unknown")] == [1, 2]
+
+
+@pytest.mark.parametrize("words", [("export", "data", "--to"), ("freeze", "data"), ("show", "data", "--html")])
+def test_a_url_is_no_place_to_write(table, words):
+    result = table.pipeline(*words, "s3://bucket/out")
+    assert (result.exit_code, "not a URL" in result.stderr) == (2, True)

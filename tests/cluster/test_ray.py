@@ -28,7 +28,7 @@ class Own(Recipe):
 
     def encode(self, unit):
         from helpers import values
-        yield Chunk([Record(metadata={"module": values.__file__})], {"a": np.array([values.VALUE])})
+        yield Chunk([Record(metadata={"module": values.__loader__.__module__})], {"a": np.array([values.VALUE])})
 """
 
 
@@ -90,7 +90,7 @@ def test_a_users_recipe_travels_to_the_workers_and_so_does_an_edit(cluster, tmp_
         (tmp_path / "helpers/values.py").write_text(f"VALUE = {value}")
         space.build()
         assert space.read()["a"].tolist() == [value]
-        assert not space.manifest.records("module")["module"][0].as_py().startswith(str(tmp_path))
+        assert space.manifest.records("module")["module"][0].as_py() == "pipeline.build.engines.modules"
 
 
 def test_a_unit_that_kills_its_worker_costs_no_other(scripted):

@@ -264,3 +264,26 @@ def test_a_build_outlasts_a_restart_of_the_server(s3, prefix, tmp_path):
     assert len((tmp_path / "go.waiting").read_text().splitlines()) == 6
     assert space.read()["b"].tolist() == [at for n in range(6) for at in range(n + 1)]
     assert space.latest == space.stored_at(f"{tmp_path}/clean").configure(source="source").build().version
+
+
+def test_gc_lists_as_kept_what_is_too_fresh_to_remove(s3, prefix, rows, monkeypatch):
+    old, _ = rows.build().version, change(s3, prefix, rows, 50)
+    s3.put(f"{prefix}/store/data/claims.json", b"{}")
+    monkeypatch.setattr(collecting, "GRACE", -60)
+    (report,) = rows.report("gc", "--keep", "0")
+    assert (report["removed"], report["kept"][old]) == ([], "written in the last day")
+
+
+def test_a_build_that_published_elsewhere_outdates_this_hosts_blocked_one(s3, prefix, rows, monkeypatch, tmp_path):
+    rows.configure(filter=[["sample_id", "==", "none"]]).blocked("splits_not_empty")
+    assert rows.report("status")[0]["blocked_by"]
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("PIPELINE_CACHE", f"{tmp_path}/rival")
+        rows.configure(filter=[]).build()
+    assert rows.report("status")[0]["blocked_by"] == rows.report("failures", "data")["excluded"] == []
+
+
+def test_a_source_in_no_bucket_stops_no_other_dataset(rows):
+    rows.configure({"datasets": {"lost": {**rows.dataset, "source": "s3://nobucket/a"}, "data": rows.dataset}})
+    assert [each["succeeded"] for each in rows.report("build")] == [False, True]
+    assert "datasets.lost: s3://nobucket/a: there is no such bucket" in rows.pipeline("validate").stderr

@@ -8,7 +8,10 @@ from itertools import accumulate, islice
 import pytest
 
 from pipeline import PipelineError, load_bundle, mix, open_manifest
+from pipeline.loading.mixing import Mixture
+from pipeline.loading.samples import Samples
 from pipeline.store import bucket, cache
+from pipeline.store.references import resolve
 from tests.store.test_format import EXPECTED, STORE
 from tests.support.rows import flat, numbers
 from tests.support.workspace import Workspace, joined
@@ -197,3 +200,22 @@ def test_an_epoch_outlasts_a_restart_of_the_server(s3, wide, new_host, monkeypat
 def test_a_store_of_format_1_opens_from_a_bucket(s3, prefix, name):
     loader = load_bundle(s3.upload(STORE / name, prefix), resume=EXPECTED[name]["state"]).train_loader
     assert {field: values.tolist() for field, values in joined(loader).items()} == EXPECTED[name]["rest"]
+
+
+def test_a_pin_that_opens_offline_says_so_and_reads_on_once_the_service_is_back(s3, wide, new_host, monkeypatch):
+    def down(*arguments):
+        raise bucket.Unreachable("The server is down.")
+
+    new_host()
+    s3.put("wide/data/pins/paper", wide.latest.encode())
+    load_bundle(f"{wide.url}@paper")
+    with monkeypatch.context() as outage, pytest.warns(UserWarning, match="which 'paper' named when last seen"):
+        outage.setattr(bucket, "_request", down)
+        remote = load_bundle(f"{wide.url}@paper", batch_size=64, shuffle_buffer=BUFFER)
+    assert numbers(remote.val_loader) == numbers(both(wide)[1].val_loader)
+
+
+def test_a_mix_counts_the_pieces_that_its_parts_share_once(wide, new_host):
+    new_host()
+    parts = [Samples(*resolve(wide.url), "train") for _ in range(2)]
+    assert Mixture(parts).nbytes == parts[0].nbytes

@@ -3,6 +3,9 @@ import pytest
 import yaml
 
 from pipeline import load_bundle
+from pipeline.build.context import Build
+from pipeline.build.runs import run_step
+from pipeline.config.load import load_project
 from tests.support.workspace import Workspace
 
 SPEC = {
@@ -29,7 +32,7 @@ RULES = {
     "lora.rank": ([1, 1024], [0, 1025]),
     "lora.alpha": ([0.1], [0]),
     "lora.dropout": ([0, 0.99], [-0.01, 1, NAN]),
-    "lora.target_modules": (["all-linear"], [[], None]),
+    "lora.target_modules": (["all-linear"], [[], "", None]),
     "quantize.bits": ([4, 8], [3, 5, 16]),
     "merge.method": (["ties", "dare", "slerp"], ["mean"]),
     "publish.repo": (["a/b"], ["ab", "a/b/c", "/b"]),
@@ -122,3 +125,24 @@ def test_a_run_on_other_data_points_at_the_manifest(space):
     path = yaml.safe_load((space.root / "store/runs/my-run.yaml").read_text())["data"]["train"]
     assert odd in (space.root / "store/runs/my-run.yaml").read_text()
     assert load_bundle(path).manifest.version == space.latest
+
+
+def test_paths_that_a_merge_key_brings_in_are_replaced_too(space):
+    (space.root / "spec.yaml").write_text(
+        "paths: &paths {train: source, val: source}\n"
+        "base: &base {model: {path: a/b}, data: {<<: *paths, batch_size: 1}, optimizer: {name: adam, lr: 1}}\n"
+        "<<: *base\noptimizer: {name: sgd, lr: 1}\n"
+    )
+    with_run(space.configure(split={"val": 0}), same_tokenizer=False).build()
+    run_step(Build(load_project(space.config), "data"), "my-run")
+    spec = yaml.safe_load((space.root / "store/runs/my-run.yaml").read_text())
+    assert spec["data"] == {"batch_size": 1, "train": f"{space.store}/exports/{space.latest}/train.parquet"}
+    assert spec["optimizer"]["name"] == "sgd"
+
+
+def test_a_run_is_held_against_the_published_seq_len_and_not_the_configs(space):
+    space.build()
+    write_spec(space, {"data.seq_len": 128})
+    with_run(space.configure(options={"tokenizer": "bytes", "seq_len": 128}), same_tokenizer=False)
+    outcome = run_step(Build(load_project(space.config), "data"), "my-run")
+    assert "got 128; should be 64" in outcome.verdicts["spec_valid"].message

@@ -5,6 +5,8 @@ from textwrap import indent
 import pytest
 import soundfile
 
+from pipeline.build import shards
+from pipeline.build.context import Build
 from pipeline.config.load import load_project
 from tests.support.songs import sound
 from tests.support.workspace import REPOSITORY, Workspace
@@ -193,3 +195,13 @@ def test_nan_is_no_time(tmp_path):
     space = written(tmp_path, "{'a': Field('a', 'int64')}", encode, body="metadata = {'t': float}", split=split)
     space.build()
     assert space.read("val")["a"].tolist() == [1]
+
+
+def test_workers_run_the_code_that_was_keyed_even_if_its_file_is_edited_meanwhile(tmp_path):
+    (helper := tmp_path / "late_level.py").write_text("LEVEL = 1\n")
+    encode = "from late_level import LEVEL\nyield Chunk([Record()], {'a': [LEVEL]})"
+    space = written(tmp_path, "{'a': Field('a', 'int64')}", encode)
+    space.attempt("catalog")
+    shards.STEP.run(Build(load_project(space.config), "data", say=lambda line: helper.write_text("LEVEL = 1000\n")))
+    edit(helper, "1000", "1")
+    assert (space.build().encoded, space.read()["a"].tolist()) == (0, [1])

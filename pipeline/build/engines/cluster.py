@@ -1,32 +1,26 @@
 """The engine of a Ray cluster. Ray schedules the jobs, and runs them again when their node dies."""
 
-import importlib
 import os
 import pickle
 import re
 import socket
-import sys
-import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import pipeline
+from pipeline.build.engines.modules import install
 from pipeline.build.engines.protocol import T
 from pipeline.errors import BucketError, BuildError, ConfigError
-from pipeline.recipes.registry import forget
+from pipeline.recipes.registry import Modules
 from pipeline.store.digests import digest, file_digest
 from pipeline.threads import with_cores
 
 _RETRIES = 3
 _MOST_QUEUED = 10_000  # Enough for an autoscaler to see the demand.
-
-Modules = Mapping[str, bytes]
-"""The source of a user's recipe, by path from where it is imported."""
 
 
 class Cluster:
@@ -49,7 +43,7 @@ class Cluster:
         # By default Ray queues short tasks on the driver's node, while others idle.
         options = {"num_cpus": self._cores, "max_retries": _RETRIES, "scheduling_strategy": "SPREAD"}
         self._remote = ray.remote(_run).options(name="shardwright", **options)
-        self._common = (_release(), ray.put(dict(modules)), list(shared), self._cores)
+        self._common = (_release(), ray.put(modules), list(shared), self._cores)
         self._tasks = WeakKeyDictionary[Future[Any], Any]()
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
@@ -108,26 +102,13 @@ def _run(release: str, modules: Modules, shared: list[str], cores: int, job: byt
         raise BuildError(f"The Ray node {socket.gethostname()} has another release of shardwright. Install this one.")
     for folder in (folder for folder in shared if not os.path.exists(folder)):
         raise BuildError(f"The Ray node {socket.gethostname()} doesn't see {folder}. Mount it there, or use S3.")
-    if modules:
-        _install(modules)
+    install(modules)
     try:
-        return with_cores(cores, pickle.loads(job))
+        work = pickle.loads(job)
+    except (OSError, ImportError) as error:
+        advice = "Each node needs what the recipe imports and reads"
+        raise BuildError(f"On the Ray node {socket.gethostname()}: {error}. {advice}.") from None
+    try:
+        return with_cores(cores, work)
     except (BucketError, ImportError) as error:
         raise BuildError(f"On the Ray node {socket.gethostname()}: {error}") from None
-
-
-_installed: dict[str, Any] = {}
-
-
-def _install(modules: Modules) -> None:
-    """In the place of any that this worker, or its node, has of those names."""
-    if _installed.get("modules") != modules:
-        with suppress(KeyError):
-            sys.path.remove(_installed["home"].name)
-        _installed.update(modules=modules, home=(home := tempfile.TemporaryDirectory(prefix="shardwright-recipe-")))
-        for name, source in modules.items():
-            (path := Path(home.name, name)).parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(source)
-        forget(name.removesuffix(".py").replace("/", ".") for name in modules)
-        sys.path.insert(0, home.name)
-        importlib.invalidate_caches()

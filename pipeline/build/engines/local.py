@@ -13,8 +13,10 @@ from typing import Any, ClassVar
 import loky
 from loky.process_executor import TerminatedWorkerError
 
+from pipeline.build.engines.modules import install
 from pipeline.build.engines.protocol import T
 from pipeline.machine import deaf_children
+from pipeline.recipes.registry import Modules
 from pipeline.threads import with_cores
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -28,14 +30,15 @@ class Processes:
     dies_together = True
     _starting: ClassVar[list[Future[int]]] = []
 
-    def __init__(self, most: int | None, jobs: int, code: str) -> None:
+    def __init__(self, most: int | None, jobs: int, modules: Modules) -> None:
         cores = loky.cpu_count()  # Honours CPU affinity and container quotas.
         cores = min(cores, most or cores)
         self.workers = self.room = max(min(cores, jobs), 1)
         self._cores = cores // self.workers
         # Workers are used again only while these are the same, and so never hold an older recipe or key.
         settings = {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "PIPELINE_CACHE"))}
-        self._environment = {**_ONE_THREAD, **settings, "SHARDWRIGHT_RECIPE": code}
+        self._modules = modules
+        self._environment = {**_ONE_THREAD, **settings}
         self._pool: Any = None
 
     def start(self, *imported: object) -> None:
@@ -46,7 +49,7 @@ class Processes:
         while self._starting:  # loky warns where a pool grows while it has work.
             wait([self._starting.pop()])
         self._pool = loky.get_reusable_executor(
-            self.workers, env=self._environment, initializer=_follow, initargs=(os.getpid(),)
+            self.workers, env=self._environment, initializer=_begin, initargs=(os.getpid(), self._modules)
         )
         resource_tracker.ensure_running()  # Starting it would undo `deaf_children`.
         try:
@@ -58,6 +61,11 @@ class Processes:
 
     def cancel(self, futures: Collection[Future[T]]) -> None:
         self._pool.shutdown(kill_workers=True)
+
+
+def _begin(parent: int, modules: Modules) -> None:
+    _follow(parent)
+    install(modules)
 
 
 def _follow(parent: int) -> None:

@@ -32,10 +32,10 @@ def weight(task: Sequence[Sized]) -> int:
 def _engine(build: Build, jobs: int, light: bool) -> Engine:
     config = build.project.config
     if config.engine is None:
-        return Threads() if light else Processes(config.workers, jobs, build.found.code)
+        return Threads() if light else Processes(config.workers, jobs, build.found.modules)
     from pipeline.build.engines.cluster import Cluster
 
-    return Cluster(config.engine.address, config.workers, jobs, build.found.sources(), build.local_folders())
+    return Cluster(config.engine.address, config.workers, jobs, build.found.modules, build.local_folders())
 
 
 def run_all(

@@ -47,6 +47,9 @@ class ScriptCache(Recipe[ScriptOptions]):
     def units(self, source: Source) -> Iterable[Unit]:
         return index_units(self.options.index, self.options.root, source.tree)
 
+    def other_inputs(self) -> list[str]:
+        return [self.options.vocab] if self.options.vocab else []
+
     def _cached(self, unit: Unit) -> Iterator[tuple[Record, Any]]:
         """Each row of the index, with its pairs if it has any."""
         found: dict[str, Any] = {}

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pydantic
+import xxhash
 from pydantic import ValidationInfo, field_validator
 
 from pipeline.decoding import composed
@@ -32,7 +33,7 @@ IGNORED = -100
 _PLAIN = (".txt", ".md", ".txt.gz", ".md.gz")
 _LIKE_MESSAGES = re.compile(r"""(?s)\s*\[\s*\{.*?["'](role|from)["']\s*:""")
 _PARTS = 256  # Of a long file, in one chunk.
-_METADATA: dict[str, type] = {"tokens": int, "characters": int, "turns": int}
+_METADATA: dict[str, type] = {"tokens": int, "characters": int, "turns": int, "checksum": int}
 
 
 class TextOptions(Options):
@@ -54,9 +55,14 @@ class _Encoded(NamedTuple):
     labels: Ids | None = None
 
 
+def _checksum(ids: Ids) -> int:
+    """By which `diff` sees what the group key folds away, such as indentation, or which turns are learned."""
+    return xxhash.xxh3_64_intdigest(ids.astype("<i4").tobytes()) >> 1
+
+
 class Text(Recipe[TextOptions]):
     Options = TextOptions
-    revision = 3
+    revision = 4
     keys = ("content",)
     metadata = _METADATA
     keeps_order = True
@@ -174,7 +180,7 @@ class Text(Recipe[TextOptions]):
             filled.items(), tokenizer.encode(list(filled.values()), opening=True), strict=True
         ):
             ids = ids if tokenizer.eos in ids[-1:] else np.append(ids, tokenizer.eos)
-            metadata = {"tokens": len(ids), "characters": len(text), "turns": 0}
+            metadata = {"tokens": len(ids), "characters": len(text), "turns": 0, "checksum": _checksum(ids)}
             encoded[name] = _Encoded(
                 Record(name, len(ids), keys={"content": " ".join(composed(text).split())}, metadata=metadata), ids
             )
@@ -192,15 +198,21 @@ class Text(Recipe[TextOptions]):
                 raise Excluded(f"cut before its answer: it has {len(ids):,} tokens, and seq_len is {most:,}")
         except Rejected as verdict:
             return _Encoded(Record(name, 0, verdict.status, str(verdict)))
-        texts = [each["content"] for each in messages]
+        texts, labels = [each["content"] for each in messages], np.where(learned, ids, IGNORED)
+        checksum = _checksum(np.append(ids, labels))
         record = Record(
             name,
             len(ids[:most]),
             keys={"content": json.dumps([composed(text).split() for text in texts])},
-            metadata={"tokens": len(ids), "characters": sum(map(len, texts)), "turns": len(texts)},
+            metadata={
+                "tokens": len(ids),
+                "characters": sum(map(len, texts)),
+                "turns": len(texts),
+                "checksum": checksum,
+            },
             cut_samples=int(len(ids) > most),
         )
-        return _Encoded(record, ids[:most], np.where(learned, ids, IGNORED)[:most])
+        return _Encoded(record, ids[:most], labels[:most])
 
     @property
     def duplicates(self) -> Literal["impossible"]:

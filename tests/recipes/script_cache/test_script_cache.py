@@ -188,3 +188,11 @@ def test_shards_from_numpy_1_read_the_same(tmp_path):
         json.dumps(read_records(tmp_path / name), default=lambda each: each.tolist()) for name in ("new.pt", "old.pt")
     )
     assert first == second
+
+
+@pytest.mark.parametrize(("file", "old", "new"), [("vocab.json", "{", "{ "), ("data/splits/val.csv", "v2", "t2")])
+def test_status_sees_the_vocabulary_and_the_split_files_change(cache, file, old, new):
+    cache.build()
+    assert cache.report("status")[0]["source_changed"] is False
+    edit(cache.source / file, old, new)
+    assert cache.report("status")[0]["source_changed"] is True

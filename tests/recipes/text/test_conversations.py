@@ -97,3 +97,16 @@ def test_a_message_that_the_template_leaves_out_fails_its_row(space):
 @pytest.mark.parametrize("tools", [["search"], "hammer", []])
 def test_a_column_of_tools_that_holds_no_schemas_is_passed_over(space, tools):
     assert learned(space, {"tools": tools, "prompt": "q", "completion": "a"})[0] == "U:q$A:()a$"
+
+
+def test_diff_sees_a_turn_that_is_no_longer_learned_and_new_indentation(space):
+    def chat(**more):
+        return {
+            "messages": [said("user", "a"), said("assistant", "b", **more), said("user", "c"), said("assistant", "d")]
+        }
+
+    space.configure(checks={"max_shrink": 1})
+    for rows in ((chat(), chat(weight=0)), ({"text": "a\n  b\nc"}, {"text": "a\n b\n c"})):
+        for row in rows:
+            learned(space, row)
+        assert space.report("diff", "data")["records"]["changed"]["first"] == ["a.jsonl:1"]
