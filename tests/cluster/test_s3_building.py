@@ -109,7 +109,6 @@ def test_every_command_works_and_none_shows_a_key(s3, prefix, rows, new_host, ag
     ("setting", "value", "cause"),
     [
         ("store", "s3://nowhere/store", "there is no such bucket"),
-        ("source", "s3://nowhere/rows", "there is no such bucket"),
         ("store", f"s3://{KEY}:{SECRET}@bucket/store", "Keys belong in the usual AWS settings"),
         ("AWS_SECRET_ACCESS_KEY", "wrong", "the secret key is wrong"),
         ("AWS_ACCESS_KEY_ID", "wrong", "doesn't know the access key"),
@@ -121,7 +120,7 @@ def test_a_wrong_bucket_or_key_is_one_line(rows, monkeypatch, setting, value, ca
     if setting.isupper():
         monkeypatch.setenv(setting, value)
     else:
-        rows.stored_at(value) if setting == "store" else rows.configure(source=value)
+        rows.stored_at(value)
     result = rows.pipeline("build")
     lines = [line for line in result.output.splitlines() if not line.endswith("1 error:")]
     assert (result.exit_code > 0, len(lines), cause in lines[0], SECRET in lines[0]) == (True, 1, True, False), lines
@@ -275,7 +274,7 @@ def test_gc_lists_as_kept_what_is_too_fresh_to_remove(s3, prefix, rows, monkeypa
 
 
 def test_a_build_that_published_elsewhere_outdates_this_hosts_blocked_one(s3, prefix, rows, monkeypatch, tmp_path):
-    rows.configure(filter=[["sample_id", "==", "none"]]).blocked("splits_not_empty")
+    rows.configure(filter=[["kind", "==", "none"]]).blocked("splits_not_empty")
     assert rows.report("status")[0]["blocked_by"]
     with monkeypatch.context() as elsewhere:
         elsewhere.setenv("PIPELINE_CACHE", f"{tmp_path}/rival")
@@ -285,5 +284,6 @@ def test_a_build_that_published_elsewhere_outdates_this_hosts_blocked_one(s3, pr
 
 def test_a_source_in_no_bucket_stops_no_other_dataset(rows):
     rows.configure({"datasets": {"lost": {**rows.dataset, "source": "s3://nobucket/a"}, "data": rows.dataset}})
-    assert [each["succeeded"] for each in rows.report("build")] == [False, True]
+    lost, built = rows.report("build")
+    assert (lost["error"], built["succeeded"]) == ("s3://nobucket/a: there is no such bucket.", True)
     assert "datasets.lost: s3://nobucket/a: there is no such bucket" in rows.pipeline("validate").stderr
