@@ -28,6 +28,7 @@ from pipeline.loading.manifest import Manifest, open_manifest
 from pipeline.loading.order import Positions
 from pipeline.loading.samples import Samples
 from pipeline.loading.stages import Split
+from pipeline.recipes.options import MASKED
 from pipeline.store.locations import joined
 
 _NEEDED = ("source_present", "schema_consistent")
@@ -69,9 +70,10 @@ def prepare(
         raise ConfigError("A script's cache holds no preprocessing to repeat. Rebuild it with the beatmaps recipe.")
     settings = {"batch_size": manifest.folder.loader_settings().batch_size, "world_size": 1, **settings}
     home = Path(os.path.abspath(os.environ.get("PIPELINE_CONFIG") or "pipeline.yaml"))  # Users' recipes lie beside it.
+    stored = {name: value for name, value in version.options.items() if value != MASKED}
     with tempfile.TemporaryDirectory() as scratch:
         dataset = {"recipe": version.recipe, "source": _patterns(source, Path(scratch)), "split": {"val": 0}}
-        dataset |= {"options": {**version.options, **(options or {})}, "checks": dict.fromkeys(_CHECKS, "off")}
+        dataset |= {"options": {**stored, **(options or {})}, "checks": dict.fromkeys(_CHECKS, "off")}
         build = Build(
             project_of({"store": f"{scratch}/store", "datasets": {"input": dataset}}, home), "input", serving=version
         )

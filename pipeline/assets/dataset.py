@@ -3,7 +3,7 @@
 import keyword
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -49,7 +49,7 @@ class _Turn(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._projects: dict[Path, Project] = {}
-        self._locks, self._done = self.enter_context(ExitStack()), 0
+        self._locks, self._done = self.enter_context(ExitStack()), set[str]()
 
     def take(self, known: Project, say: Callable[[str], None]) -> Project:
         if known.path not in self._projects:
@@ -61,10 +61,11 @@ class _Turn(ExitStack):
             self._projects[known.path] = project
         return self._projects[known.path]
 
-    def end_step(self, job: dg.JobDefinition) -> None:
-        """Users' own assets may follow in this process, and train for days."""
-        self._done += 1
-        if self._done == sum(RESOURCES.keys() <= op.required_resource_keys for op in job.graph.iterate_op_defs()):
+    def end(self, ops: Iterable[str], job: dg.JobDefinition) -> None:
+        """Lets go of the store after the last of ours. Users' own assets may follow, and train for days."""
+        self._done.update(ops)
+        ours = (op.name for op in job.graph.iterate_op_defs() if RESOURCES.keys() <= op.required_resource_keys)
+        if self._done.issuperset(ours):
             self._locks.close()
 
 
@@ -87,8 +88,16 @@ class DatasetAssets:
     before_each: Callable[[], None] = lambda: None
 
     def all(self) -> list[dg.AssetsDefinition]:
-        runs = [name for name, run in self.build.project.config.runs.items() if run.dataset == self.build.name]
-        return [*map(self._of_step, STEPS), *map(self._of_run, runs)]
+        return [*map(self._of_step, STEPS), *map(self._of_run, self._runs)]
+
+    @property
+    def _runs(self) -> list[str]:
+        return [name for name, run in self.build.project.config.runs.items() if run.dataset == self.build.name]
+
+    @property
+    def _ops(self) -> list[str]:
+        keys = [*([self.build.name, step.name] for step in STEPS), *(["runs", name] for name in self._runs)]
+        return list(map(op_name, keys))
 
     def _of_step(self, step: Step) -> dg.AssetsDefinition:
         name = self.build.name
@@ -133,19 +142,20 @@ class DatasetAssets:
                     self.listener(self.build.name, message)
 
             self.before_each()
+            turn: _Turn = context.resources.shardwright_turn
             try:
-                build = replace(
-                    self.build, project=context.resources.shardwright_turn.take(self.build.project, say), say=say
-                )
+                build = replace(self.build, project=turn.take(self.build.project, say), say=say)
                 if build.config.checks != self.build.config.checks:
                     raise ConfigError("The config's `checks` have changed. Reload the definitions, and run again.")
                 start, outcome = time.monotonic(), work(build)
                 step = spec.key.to_user_string().removeprefix(f"{build.name}/")
                 shown = outcome.version and metadata(build, step, outcome, time.monotonic() - start)
             except PipelineError as error:
+                turn.end(self._ops, context.job_def)
                 cause = {"bad_config": isinstance(error, ConfigError)}
                 raise dg.Failure(printable(str(error)), metadata=cause, allow_retries=False) from None
-            context.resources.shardwright_turn.end_step(context.job_def)
+            stops = not all(verdict.passed or not blocking[check] for check, verdict in outcome.verdicts.items())
+            turn.end(self._ops if stops else [op_name(spec.key.path)], context.job_def)
             if outcome.version and shown:
                 context.log.info(headline(outcome))
                 yield dg.MaterializeResult(

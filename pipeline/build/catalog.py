@@ -21,7 +21,7 @@ from pipeline.config.models import DEMO
 from pipeline.demo import demo_source
 from pipeline.errors import ConfigError, count, listing
 from pipeline.recipes.files import File, Tree
-from pipeline.recipes.options import as_stored
+from pipeline.recipes.options import as_stored, secrets
 from pipeline.recipes.protocol import Recipe, Unit
 from pipeline.recipes.source import Source
 from pipeline.store.atomic import as_json
@@ -43,7 +43,9 @@ def _recipe_identity(build: Build) -> str:
     options = {
         name: value for name, value in as_stored(build.config.options).items() if name not in recipe.kind.unkeyed
     }
-    return digest(build.config.recipe, recipe.kind.revision, recipe.code, recipe.as_seen(options))
+    return digest(
+        build.config.recipe, recipe.kind.revision, recipe.code, recipe.as_seen(options), *secrets(build.config.options)
+    )
 
 
 def sources_of(build: Build) -> dict[str, Source]:
@@ -66,7 +68,11 @@ def _beside(build: Build) -> list[File]:
 
 
 def _signature(units: list[tuple[str, Unit]], beside: list[File]) -> str:
-    looks = [(split, unit.name, unit.data, list(map(quick_look, unit.files.values()))) for split, unit in units]
+    """A recipe may list its units in another order in each process."""
+    looks = {
+        f"{split}/{unit.name}": (unit.data, {role: quick_look(file) for role, file in unit.files.items()})
+        for split, unit in units
+    }
     return digest(looks, *map(quick_look, beside))
 
 
@@ -233,9 +239,8 @@ STEP = TableStep(
     compute=_compute,
     settings=lambda build: [
         build.config.source,
-        build.found.code,
-        build.config.recipe,
-        json.dumps(as_stored(build.config.options)),
+        _recipe_identity(build),
+        as_stored(build.config.options),
         ((state := frozen_state(build)) and state.columns) or None,
     ],
     looks_outside=True,

@@ -45,17 +45,22 @@ def _of_runs(build: Build) -> dict[str, str]:
     return reasons
 
 
-def _spared(build: Build, times: dict[str, float], keep: int, claims: Claims) -> dict[str, str]:
+def _spared(build: Build, files: Files, times: dict[str, float], keep: int, claims: Claims) -> dict[str, str]:
     """The reason for each version that stays."""
     reasons = dict.fromkeys(claims.versions, "published or pinned in the last day")
     reasons |= {name: "superseded in the last 7 days" for name, at in times.items() if time.time() - at < GRACE}
     reasons |= dict.fromkeys(sorted(times, key=times.__getitem__, reverse=True)[:keep], f"among the newest {keep}")
-    reasons |= _of_runs(build)
-    reasons[build.config.fitted_from or ""] = "named by fitted_from"
-    named = {version: f"pinned as {name}" for name, version in build.folder.pins().items()}
+    wanted = _of_runs(build) | {build.config.fitted_from or "": "named by fitted_from"}
+    present = {name.split("/")[1] for name in files if name.startswith("versions/")}
+    named = {
+        name: reason for name, reason in wanted.items() if name in present
+    }  # Others are other datasets', or files.
+    named |= {version: f"pinned as {name}" for name, version in build.folder.pins().items()}
     named |= {latest: "latest"} if (latest := build.folder.latest()) else {}
     for version in named.keys() - set(build.folder.versions()):
-        raise StoreError(f"Version {version} is {named[version]}, and has no manifest. Build it again, or unpin it.")
+        raise StoreError(
+            f"Version {version} is {named[version]}, and has no manifest. Build it again, or remove that name."
+        )
     reasons |= named
     return {name: reasons[name] for name in times if name in reasons}
 
@@ -90,7 +95,7 @@ def collect(build: Build, keep: int, dry_run: bool) -> dict[str, Any]:
         files = {
             n: each for home in ("shards", "versions", "exports") for n, each in build.folder.files.list(home).items()
         }
-        kept = _spared(build, times := _last_current(build, files), keep, claims)
+        kept = _spared(build, files, times := _last_current(build, files), keep, claims)
         fresh = (name for name in times if _is_fresh(build, files[manifest_name(name)]))
         kept = dict.fromkeys(fresh, "written in the last day") | kept
         garbage, removed = _garbage(build, files, kept), [name for name in times if name not in kept]

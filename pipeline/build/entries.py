@@ -69,8 +69,15 @@ class Entry:
         return cls(row["key"], unit, seen, sum(each.size for each in seen.values()))
 
     def has_changed(self) -> bool:
-        """If so, what was read must not be cached under the old content's key."""
-        return any(fingerprint(file, seen).sha256 != seen.sha256 for file, seen in self.seen.items())
+        """If so, what was read must not be cached under the old content's key, even if that content is back."""
+        pairs = ((seen, fingerprint(file, seen)) for file, seen in self.seen.items())
+        return any(now != seen if seen.stamp else now.sha256 != seen.sha256 for seen, now in pairs)
+
+    def before_reading(self) -> tuple["Entry", Unit | None]:
+        """With its files' present stamps. The unit is None where their content is no longer the catalog's."""
+        now = {file: fingerprint(file, seen) for file, seen in self.seen.items()}
+        is_same = all(now[file].sha256 == seen.sha256 for file, seen in self.seen.items())
+        return replace(self, seen=now), self.unit if is_same else None
 
 
 def _file(row: dict[str, Any]) -> File:
@@ -80,9 +87,9 @@ def _file(row: dict[str, Any]) -> File:
 
 
 def with_local_files(entries: Sequence[Entry]) -> Iterator[tuple[Entry, Unit | None]]:
-    """Each with its unit, whose files are on this machine. None where an object is no longer as the catalog saw it."""
+    """Each with its unit, whose files are on this machine. None where one is no longer as the catalog saw it."""
     if not any(file.download for entry in entries for file in entry.unit.files.values()):
-        yield from ((entry, entry.unit) for entry in entries)
+        yield from map(Entry.before_reading, entries)
         return
     share = cache.capacity() // _SHARES + 1
     ends = accumulate(entry.size for entry in entries)
@@ -95,6 +102,7 @@ def _fetched(entries: list[Entry]) -> Iterator[tuple[Entry, Unit | None]]:
     lease = cache.Lease(filter(None, downloads), _PATIENCE)
 
     def fetch(entry: Entry) -> tuple[Entry, Unit | None]:
+        entry, unit = entry.before_reading()
         try:
             files = {
                 role: File(file.name, str(lease.fetch(file.download)), file.sha256) if file.download else file
@@ -102,7 +110,7 @@ def _fetched(entries: list[Entry]) -> Iterator[tuple[Entry, Unit | None]]:
             }
         except (FileNotFoundError, Changed):
             return entry, None
-        return entry, replace(entry.unit, files=files)
+        return entry, unit and replace(unit, files=files)
 
     yield from threaded(fetch, entries, THREADS)
 

@@ -68,7 +68,10 @@ def _write_tables(build: Build, version: Version) -> Version:
 
     def keep(file: StoredFile, stem: str) -> StoredFile:
         copy(files.local / file.path, files.local / (name := f"versions/{version.version}/{stem}{own}.parquet"))
-        return build.folder.keep(name)
+        if file.sha256 not in ("", (kept := build.folder.keep(name)).sha256):
+            (files.local / file.path).unlink()
+            raise BuildError(f"Nothing was published, since {file.path} was damaged. The next build writes it again.")
+        return kept
 
     # Named by its content: when a version is mended, this is what changes, and the old one may be in use.
     shards = text_digest([pc.struct_field(build.table("shards", "record_file")[0], "path")])[:8]

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from pipeline.build.context import Build
-from pipeline.build.export import export
+from pipeline.build.export import export, exported_version
 from pipeline.build.manifest import publishing
 from pipeline.build.step import Check, Outcome, Verdict, keep_verdicts, last_verdicts
 from pipeline.config.models import RunConfig
@@ -105,6 +105,9 @@ def _data_paths(build: Build, version: Version) -> dict[str, str]:
     if not build.found.kind.flat:
         return dict.fromkeys(splits, files.where(manifest_name(version.version)))
     names = {split: f"{home}/{split}.parquet" for split in splits}
+    for name in () if files.is_remote else names.values():
+        if exported_version(files.local / name) != version.version:
+            files.delete([name])
     if not files.list(home).keys() >= set(names.values()):
         for split in export(build.folder, version, files.local / home, build.say):
             files.send(f"{home}/{split}.parquet")

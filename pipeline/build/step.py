@@ -136,8 +136,12 @@ class TableStep(Step):
                 inputs, stamp = self._inputs(build), read_stamp(build.table_path(self.name))
             if self.looks_outside or stamp is None or stamp.inputs != inputs:
                 sweep(build.folder.work)
+                if not self.looks_outside:  # Its stamp would vouch for the files that are now written beside it.
+                    build.table_path(self.name).unlink(missing_ok=True)
                 with self.remembering_refusal(build), StampedWriter(build.table_path(self.name)) as writer:
                     output = self.compute(build, writer.add)
+                    if self._inputs(build) != inputs:
+                        raise BuildError(f"A file that {build.name}/{self.name} reads changed meanwhile. Build again.")
                     files = {name: (build.folder.work / name).stat().st_size for name in output.files}
                     writer.stamp(
                         stamp := Stamp(inputs, digest(inputs, output.observed), writer.rows, output.facts, files)

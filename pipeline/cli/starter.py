@@ -27,7 +27,7 @@ from pipeline.store.version import SPLIT_WORDS
 
 _ENTRY = r"(?i)((?:.*[-_.])?(?:{}))(?:[-_.\d].*)?"
 _OTHER_DATA = (".txt", ".md", ".token")
-_NO_DATA = (".", "__", "sample_submission")
+_NO_DATA = (".", "__", "sample_submission", "licenses/", "licences/")
 _LABELS = ("label", "labels", "target", "class", "y")
 _OPENING = "# `pipeline build` builds this, and `pipeline ui` shows it."
 _SETS_READ = 200

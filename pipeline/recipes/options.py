@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Set
+from collections.abc import Set, Sized
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -18,6 +18,9 @@ from pydantic import (
 )
 
 from pipeline.store.locations import bucket_and_key, is_url, joined
+
+MASKED = "**********"
+"""What pydantic writes for a secret."""
 
 
 class Unquoted(str):
@@ -50,16 +53,24 @@ class Options(BaseModel):
 
 def as_stored(options: Options) -> dict[str, Any]:
     """As JSON, which is the same in every process."""
-    return dict(_with_sorted_sets(options.model_dump(mode="json"), options.model_dump()))
+    return dict(_with_sorted_sets(options.model_dump(mode="json"), options))
+
+
+def secrets(options: Options) -> list[str]:
+    """The values that `as_stored` masks."""
+    return [repr(value.get_secret_value()) for _, value in options if hasattr(value, "get_secret_value")]
 
 
 def _with_sorted_sets(dumped: Any, value: Any) -> Any:
-    if isinstance(dumped, dict) and isinstance(value, dict):
-        return dict(zip(dumped, map(_with_sorted_sets, dumped.values(), value.values()), strict=True))
-    if isinstance(dumped, list) and isinstance(value, Set):
-        return sorted(dumped, key=repr)
-    is_list = isinstance(dumped, list) and isinstance(value, list | tuple)
-    return list(map(_with_sorted_sets, dumped, value)) if is_list else dumped
+    if isinstance(value, Sized) and isinstance(dumped, Sized) and len(value) != len(dumped):  # By a user's serializer.
+        return dumped
+    if isinstance(dumped, dict):
+        own = value.values() if isinstance(value, dict) else (getattr(value, name, None) for name in dumped)
+        return dict(zip(dumped, map(_with_sorted_sets, dumped.values(), own), strict=True))
+    if isinstance(dumped, list) and isinstance(value, list | tuple | Set):
+        items = list(map(_with_sorted_sets, dumped, value))
+        return sorted(items, key=repr) if isinstance(value, Set) else items
+    return dumped
 
 
 def _expand(text: str) -> str:

@@ -30,8 +30,6 @@ BUILT_IN = {
     "text": "pipeline.recipes.text.recipe:Text",
 }
 
-"""The file and the digest of each of users' modules, as this process has it."""
-
 
 class Module(NamedTuple):
     path: str
@@ -42,6 +40,7 @@ Modules = dict[str, Module]
 """Of a user's recipe, by name."""
 
 _imported: Modules = {}
+"""As this process has them."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,8 @@ def _own_modules(first: str, base: Path) -> Modules:
         seen.add(name)
         waiting.append(name.rpartition(".")[0])
         own_package = name.partition(".")[0] == first.partition(".")[0]
-        if path := _source_of(name, sys.path if own_package else [str(base), *nearby]):
+        path = _source_of(name, sys.path if own_package else [str(base), *nearby])
+        if path and (own_package or _source_of(name, sys.path) == path):  # Python may find another of its name first.
             found[name] = Module(str(path), path.read_bytes())
             waiting += _imports(found[name].source, name if path.stem == "__init__" else name.rpartition(".")[0])
     return found

@@ -17,7 +17,7 @@ def is_litter(name: str) -> bool:
 
 def is_notice(name: str) -> bool:
     """Whether a file is a README or a licence, which tells of the data beside it."""
-    return bool(re.search(r"(?i)(^|/)(readme[^/]*|licen[cs]e)\.(md|txt)$", name))
+    return bool(re.search(r"(?i)(^|/)(readme|licen[cs]e)[^/]*\.(md|txt)$", name))
 
 
 class Source:

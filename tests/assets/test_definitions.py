@@ -159,8 +159,10 @@ def test_a_team_can_merge_the_definitions_and_depend_on_a_manifest(songs):
         with FileLock(songs.store.parent / ".lock", blocking=False):  # Other builds needn't wait for it.
             return songs.manifest.version
 
-    own = dg.Definitions([model], jobs=[dg.define_asset_job("train", "*model")], executor=dg.multiprocess_executor)
-    result = dg.Definitions.merge(build_definitions(songs.config), own).resolve_job_def("train").execute_in_process()
+    songs.configure({"datasets": {"data": songs.dataset, "blocked": {**songs.dataset, "source": "gone"}}})
+    own = dg.Definitions([model], jobs=[dg.define_asset_job("train")], executor=dg.multiprocess_executor)
+    job = dg.Definitions.merge(build_definitions(songs.config), own).resolve_job_def("train")
+    result = job.execute_in_process(raise_on_error=False)
     assert result.output_for_node("model") == songs.latest
 
 

@@ -60,7 +60,7 @@ def test_ready_made_splits_and_the_label_are_found(init):
 )
 def test_ready_made_splits_are_kept_apart_where_they_are_all_the_data(space, init, names, expected):
     files = {f"source/data/{name}.csv": "id,cost\n1,2" if "sample" in name else "a,price\n1,2" for name in names}
-    dataset = init("source", {"source/README.md": "A card.", **files})
+    dataset = init("source", {"source/README.md": "A card.", "source/LICENSE-DATA.txt": "Free.", **files})
     assert (dataset["source"], dataset["options"]) == (expected, {"label": "price"})
     assert ("split anew" in space.config.read_text()) == ("api" in names)
 

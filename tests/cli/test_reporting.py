@@ -238,6 +238,8 @@ def test_gc_removes_nothing_where_a_pinned_version_has_lost_its_manifest(table):
     assert (result.exit_code, f"removed nothing. Version {first} is pinned as old" in result.stdout) == (1, True)
     assert sorted(table.store.rglob("*.parquet")) == before
     assert [table.pipeline("show", f"data@{name}").exit_code for name in ("old", "unknown")] == [1, 2]
+    table.pipeline("unpin", "data", "old")
+    assert "is named by fitted_from" in table.configure(fitted_from=first).pipeline("gc").stdout
 
 
 @pytest.mark.parametrize("words", [("export", "data", "--to"), ("freeze", "data"), ("show", "data", "--html")])

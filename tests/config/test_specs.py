@@ -140,6 +140,16 @@ def test_paths_that_a_merge_key_brings_in_are_replaced_too(space):
     assert spec["optimizer"]["name"] == "sgd"
 
 
+def test_a_runs_damaged_export_is_written_again(space):
+    write_spec(space, {})
+    with_run(space, same_tokenizer=False).build()
+    run_step(build := Build(load_project(space.config), "data"), "my-run")
+    whole = (path := space.store / f"exports/{space.latest}/train.parquet").read_bytes()
+    path.write_bytes(whole[:100])
+    run_step(build, "my-run")
+    assert path.read_bytes() == whole
+
+
 def test_a_run_is_held_against_the_published_seq_len_and_not_the_configs(space):
     space.build()
     write_spec(space, {"data.seq_len": 128})

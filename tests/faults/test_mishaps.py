@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from pipeline import PipelineError, load_bundle
-from pipeline.build import collecting
+from pipeline.build import collecting, samples, splits
 from tests.support.damage import flipped
 from tests.support.kinds import KINDS, Project
 from tests.support.recipes import write_scripts
@@ -132,3 +132,64 @@ def test_a_store_within_its_source_with_loops_and_odd_names(tmp_path, recipe):
     again = odd.build()
     assert (again.encoded, again.version) == (0, plain.build().version)
     assert_same(odd.everything(), plain.everything())
+
+
+def test_a_file_that_is_edited_and_restored_while_it_is_read_is_not_cached(scripted, tmp_path):
+    write_scripts(scripted, a={}, b=(original := {"waits_for": str(tmp_path / "go")}))
+    scripted.attempt("catalog")
+    with scripted.start("-c", "from tests.support.workspace import *; STEPS[1].run(Build(load_project(), 'data'))"):
+        try:
+            wait_until((tmp_path / "go.waiting").exists)
+            write_scripts(scripted, b={"records": 9})
+            write_scripts(scripted, b=original)
+        finally:
+            (tmp_path / "go").touch()
+    assert scripted.build().encoded == 1
+
+
+def test_a_file_that_is_only_touched_before_it_is_read_is_kept(scripted):
+    write_scripts(scripted, a={})
+    scripted.attempt("catalog")
+    (scripted.source / "a").touch()
+    scripted.attempt("shards")
+    assert scripted.build().encoded == 0
+
+
+@pytest.fixture
+def halves(table):
+    (table.source / "a.csv").write_text("n,label\n" + "".join(f"{n},{n % 2}\n" for n in range(40)))
+    return table.configure(split={"method": "balanced", "val": 0.5, "seed": 1})
+
+
+def assert_builds_as_a_clean_store(space):
+    clean = Workspace(space.root / "clean", **{**space.dataset, "source": space.source})
+    assert space.build().version == clean.build().version
+    assert_same(space.everything(), clean.everything())
+
+
+def test_the_indices_of_an_interrupted_build_are_not_taken_for_those_of_earlier_settings(halves, monkeypatch):
+    halves.attempt("catalog", "shards", "cache_index", "splits", "samples")
+    split = halves.dataset["split"]
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(samples, "_write_ledger", lambda *_: 1 / 0)
+        halves.configure(split={**split, "seed": 2}).attempt()
+    assert_builds_as_a_clean_store(halves.configure(split=split))
+
+
+def test_an_index_that_is_damaged_before_it_is_stored_is_not_published(halves):
+    halves.attempt("catalog", "shards", "cache_index", "splits", "samples", "fitted")
+    shutil.copy(halves.store / "work/train.parquet", halves.store / "work/val.parquet")
+    with pytest.raises(PipelineError, match=r"val\.parquet was damaged"):
+        halves.attempt()
+    assert_builds_as_a_clean_store(halves)
+
+
+def test_a_split_file_that_is_edited_during_its_step_and_then_restored_counts_as_restored(halves, monkeypatch):
+    (halves.root / "train.csv").write_text("sample_id\na.csv:1\na.csv:2\n")
+    (val := halves.root / "val.csv").write_text("sample_id\na.csv:3\n")
+    halves.configure(split={"method": "files", "train_path": halves.root / "train.csv", "val_path": val})
+    with monkeypatch.context() as patch, pytest.raises(PipelineError, match="changed meanwhile"):
+        patch.setattr(splits, "packing", lambda _: val.write_text("sample_id\na.csv:4\n") and None)
+        halves.attempt()
+    val.write_text("sample_id\na.csv:3\n")
+    assert_builds_as_a_clean_store(halves)

@@ -5,6 +5,7 @@ from textwrap import indent
 import pytest
 import soundfile
 
+from pipeline import PipelineError, prepare
 from pipeline.build import shards
 from pipeline.build.context import Build
 from pipeline.config.load import load_project
@@ -145,7 +146,8 @@ def test_the_order_of_a_dict_counts_since_a_recipe_may_number_by_it(tmp_path, se
 
 def test_sets_among_the_options_give_one_version_in_every_process(tmp_path):
     head = "class Some(Options):\n    skip: set[str]\n    by_kind: dict[str, list[frozenset[str]]]"
-    options = {"skip": list("abcdefgh"), "by_kind": {"x": [list("abcdefgh")]}}
+    head = f"class Band(Options):\n    low: int\n{head}\n    bands: frozenset[Band]"
+    options = {"bands": [{"low": 1}], "skip": list("abcdefgh"), "by_kind": {"x": [list("abcdefgh")]}}
     encode = "yield Chunk([Record()], {'a': [1]})"
     space = written(tmp_path, "{'a': Field('a', 'int64')}", encode, head, "Options = Some", options=options)
     version = space.build().version
@@ -205,3 +207,32 @@ def test_workers_run_the_code_that_was_keyed_even_if_its_file_is_edited_meanwhil
     shards.STEP.run(Build(load_project(space.config), "data", say=lambda line: helper.write_text("LEVEL = 1000\n")))
     edit(helper, "1000", "1")
     assert (space.build().encoded, space.read()["a"].tolist()) == (0, [1])
+
+
+def test_a_secret_is_in_the_key_and_not_in_the_store(tmp_path, monkeypatch):
+    head = "import pydantic\nclass Some(Options):\n    salt: pydantic.SecretStr"
+    encode = "yield Chunk([Record()], {'a': [len(self.options.salt.get_secret_value())]})"
+    space = written(tmp_path, "{'a': Field('a', 'int64')}", encode, head, "Options = Some", options={"salt": "one"})
+    space.build()
+    space.configure(options={"salt": "pepper"}).build()
+    assert space.read()["a"].tolist() == [6]
+    assert not [path for path in space.store.rglob("*.*") if b"pepper" in path.read_bytes()]
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(PipelineError, match="salt: is required"):
+        prepare(space.store, "source/a")
+
+
+def test_a_file_late_on_the_path_does_not_replace_a_module_of_its_name(tmp_path):
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/statistics.py").write_text("")
+    head = f"import statistics, sys\nsys.path.append({str(tmp_path / 'tools')!r})"
+    encode = "yield Chunk([Record()], {'a': [statistics.median([4])]})"
+    (space := written(tmp_path, "{'a': Field('a', 'int64')}", encode, head)).build()
+    assert space.read()["a"].tolist() == [4]
+
+
+def test_a_recipe_may_spawn_a_pool(tmp_path):
+    encode = "with get_context('spawn').Pool(1) as pool:\n    yield Chunk([Record()], {'a': pool.map(abs, [-3])})"
+    space = written(tmp_path, "{'a': Field('a', 'int64')}", encode, "from multiprocessing import get_context")
+    space.configure({"unit_seconds": 60}).build()
+    assert space.read()["a"].tolist() == [3]

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from multiprocessing import resource_tracker
+from multiprocessing import resource_tracker, set_start_method
 from typing import Any, ClassVar
 
 import loky
@@ -66,6 +66,7 @@ class Processes:
 def _begin(parent: int, modules: Modules) -> None:
     _follow(parent)
     install(modules)
+    set_start_method(None, force=True)  # A recipe's own pools don't know loky's, and would hang.
 
 
 def _follow(parent: int) -> None:

@@ -40,8 +40,8 @@ _FINDER = _Finder()
 
 
 def install(modules: Modules) -> None:
-    """In the place of any that this process, or its machine, has of those names."""
+    """In the place of any that this process, or its machine, has of those names, but Python's own that are in use."""
     if modules != _FINDER.modules:
-        forget({**_FINDER.modules, **modules})
+        forget([*_FINDER.modules, *(n for n in modules if n.partition(".")[0] not in sys.stdlib_module_names)])
         _FINDER.modules = modules
         sys.meta_path[:] = [_FINDER, *(each for each in sys.meta_path if each is not _FINDER)]

@@ -31,8 +31,8 @@ _LEAST_POWER = 1e-10
 _READ_FRAMES = 1 << 16
 _FFT_VALUES = 1 << 17  # Per block of frames, to stay in cache.
 _FRAME_SPREAD = 20  # An MP3's largest frame over its smallest: 160 and 8 kbit/s.
-_LENGTH_FRAME = re.compile(rb"(?s)\xff[\xe0-\xff]....\0{7,32}(?:Xing|Info)")
-_MP3_BYTES, _TAG_BYTES = 40_000, 1 << 18  # The most in a second of MP3, and room for a cover.
+_LENGTH_FRAME = re.compile(rb"(?s)\xff[\xe0-\xff]....\0{7,32}(?:Xing|Info)(?:...[\x03\x07\x0b\x0f]....(....))?")
+_MP3_BYTES, _TAG_BYTES = 40_000, 1 << 18  # The most in a second of MP3, and room for tags at its end.
 _SLACK = 2048  # Frames. An encoder may overstate the length by a block, and a lost part holds more.
 _SYSTEM_ERROR = 2  # libsndfile's SF_ERR_SYSTEM
 
@@ -68,8 +68,8 @@ def analyse(path: str, name: str, options: BeatmapOptions) -> Song:
             skip = len(frames) * hop
     if not length:
         raise Failed(f"audio can't be decoded: {name!r} holds no sound. Download the set again")
-    is_unread = os.path.getsize(path) > _MP3_BYTES * length / options.sample_rate + _TAG_BYTES
-    if peak < _SILENCE and is_unread and name.lower().endswith(".mp3"):
+    most = _MP3_BYTES * length / options.sample_rate + _TAG_BYTES
+    if peak < _SILENCE and name.lower().endswith(".mp3") and _bytes_after_tag(path) > most:
         raise Failed(
             f"audio can't be decoded: {name!r} stops after a silent start. It may be joined from several files"
         )
@@ -101,8 +101,7 @@ def _decode(path: str, name: str, rate: int) -> Iterator[Wave | None]:
                 made += len(wave)
                 yield wave
             # libsndfile skips a damaged page without a word, and all that follows comes early.
-            # An MP3 that merely ends before its stated length was cut, as songs are.
-            is_stated = file.format == "OGG" or (file.format == "MP3" and stops and _states_its_length(path))
+            is_stated = file.format == "OGG" or (file.format == "MP3" and stops and _has_its_stated_size(path))
             if is_stated and read + _SLACK < file.frames < 2**62:
                 raise Failed(f"audio can't be decoded: {name!r} has a damaged part. Download the set again")
             tail = convert(np.zeros(0, np.float32), last=True)
@@ -142,6 +141,20 @@ def _opened(path: str) -> Iterator[_Stream]:
 def _states_its_length(path: str) -> bool:
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         return bool(_LENGTH_FRAME.search(data))
+
+
+def _has_its_stated_size(path: str) -> bool:
+    """A song that was cut may keep its old header, but is then smaller."""
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        found = _LENGTH_FRAME.search(data)
+        return bool(found and found[1] and int.from_bytes(found[1]) <= len(data) - found.start())
+
+
+def _bytes_after_tag(path: str) -> int:
+    """An ID3v2 tag, which may hold a cover, gives its size in four times seven bits."""
+    with open(path, "rb") as file:
+        head = file.read(10)
+    return os.path.getsize(path) - head.startswith(b"ID3") * sum(n << 7 * at for at, n in enumerate(head[:5:-1]))
 
 
 def _check_length(name: str, frames: int, file: _Stream) -> None:

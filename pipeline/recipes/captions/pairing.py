@@ -47,8 +47,8 @@ def pair(source: Source, folder: str | None) -> Iterator[Unit]:
             yield Unit(image.name, {}, {"excluded": "no captions: nothing in the source describes this image"})
         problems.pop(image.name, None)
     if stems & sidecars.keys() and not captions:
-        alone = (file for stem, file in sidecars.items() if stem not in stems and posixpath.basename(stem) != "classes")
-        for file in (file for file in alone if not is_notice(file.name)):
+        alone = (file for stem, file in sidecars.items() if stem not in stems and not is_notice(file.name))
+        for file in (file for file in alone if not posixpath.basename(file.name).lower().startswith("classes")):
             problems[file.name] = Unit(file.name, {}, {"failed": "image missing: no image has this caption's name"})
     yield from problems.values()
 

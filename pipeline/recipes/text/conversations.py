@@ -1,8 +1,11 @@
 """Rows as conversations, and conversations as tokens of which the answers are learned."""
 
 import json
+import re
 from bisect import bisect_left
 from contextlib import suppress
+from datetime import date
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -98,10 +101,10 @@ def _schemas(tools: str | None) -> Messages | None:
     return None
 
 
-def tokenize(messages: Messages, tokenizer: Tokenizer, tools: str | None) -> tuple[Ids, NDArray[np.bool_]]:
-    """The ids, and which of them are learned."""
+def tokenize(messages: Messages, tokenizer: Tokenizer, tools: str | None, today: date) -> tuple[Ids, NDArray[np.bool_]]:
+    """The ids, and which of them are learned. A template that asks for the date gets `today`."""
     if isinstance(tokenizer, HuggingFace) and tokenizer.has_template:
-        ids, learned = _by_template(messages, tokenizer, _schemas(tools))
+        ids, learned = _by_template(messages, tokenizer, _schemas(tools), today)
         if tokenizer.eos in ids[np.flatnonzero(~learned).max(initial=0) :]:
             return ids, learned
         return np.append(ids, tokenizer.eos), np.append(learned, True)
@@ -121,12 +124,16 @@ def tokenize(messages: Messages, tokenizer: Tokenizer, tools: str | None) -> tup
     return np.concatenate([ids for ids, _ in parts]), np.concatenate([np.full(len(ids), flag) for ids, flag in parts])
 
 
-def _by_template(messages: Messages, tokenizer: HuggingFace, tools: Messages | None) -> tuple[Ids, NDArray[np.bool_]]:
+def _by_template(
+    messages: Messages, tokenizer: HuggingFace, tools: Messages | None, today: date
+) -> tuple[Ids, NDArray[np.bool_]]:
     """An answer is what follows its prompt. Few templates mark their answers themselves."""
 
     def render(some: Messages, prompting: bool = False) -> str:
         try:
-            return str(tokenizer.own.apply_chat_template(some, tools, tokenize=False, add_generation_prompt=prompting))
+            template = _dated(tokenizer.own.get_chat_template(tools=tools), today)
+            settings = {"add_generation_prompt": prompting, "chat_template": template}
+            return str(tokenizer.own.apply_chat_template(some, tools, tokenize=False, **settings))
         except Exception as error:
             raise Failed(f"refused by the chat template: {error}") from error
 
@@ -148,6 +155,13 @@ def _by_template(messages: Messages, tokenizer: HuggingFace, tools: Messages | N
             end = _end_of(messages[at], so_far[_agreeing(asked, so_far) :].rstrip(), whole, start)
         learned |= (offsets[:, 1] > start) & (offsets[:, 0] < end)
     return ids, learned
+
+
+@lru_cache
+def _dated(template: str, today: date) -> str:
+    """transformers gives templates the clock, and takes no function in its place."""
+    call = r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""
+    return re.sub(call, lambda found: json.dumps(today.strftime(found[2])), template)
 
 
 def _end_of(message: dict[str, Any], as_last: str, whole: str, start: int) -> int:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
@@ -42,6 +43,7 @@ class TextOptions(Options):
     packing: bool | None = None
     pad: Literal["longest", "fixed"] = "longest"
     column: str | None = None
+    template_date: date = date(2025, 1, 1)
 
     @field_validator("tokenizer")
     @classmethod
@@ -190,7 +192,7 @@ class Text(Recipe[TextOptions]):
         most = self.options.seq_len
         try:
             messages = messages_of(row, self.serving)
-            ids, learned = tokenize(messages, tokenizer, row.get("tools"))
+            ids, learned = tokenize(messages, tokenizer, row.get("tools"), self.options.template_date)
             if messages[-1]["content"] == TO_COME:  # A prompt ends where its answer would start.
                 ids = ids[: np.flatnonzero(~learned).max(initial=-1) + 1]
                 learned = np.ones(len(ids), bool) & (len(ids) <= most)

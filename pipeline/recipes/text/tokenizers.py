@@ -58,7 +58,8 @@ class HuggingFace:
             eos if own.pad_token_id is None else own.pad_token_id,
         )
         self.has_template = own.chat_template is not None
-        self.identity = digest(self._backend.to_str(), own.chat_template, own.special_tokens_map)
+        splitting = ["split_special_tokens"] * self._backend.encode_special_tokens  # `to_str` leaves that out.
+        self.identity = digest(self._backend.to_str(), own.chat_template, own.special_tokens_map, *splitting)
 
     def encode(self, texts: Sequence[str], opening: bool) -> list[Ids]:
         found, bos = [], self.own.bos_token_id

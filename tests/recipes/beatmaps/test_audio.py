@@ -85,8 +85,9 @@ def test_an_ogg_with_a_damaged_page_fails_rather_than_shift_the_rest(tmp_path):
 def test_an_mp3_may_be_cut_but_fails_where_its_decoder_gives_up(tmp_path):
     soundfile.write(path := tmp_path / "audio.mp3", np.random.default_rng(0).uniform(-0.5, 0.5, 6 * 44100), 44100)
     data = path.read_bytes()
-    path.write_bytes(data[: len(data) // 2])
-    assert analyse(str(path), "audio.mp3", BeatmapOptions()).seconds == pytest.approx(3, abs=0.3)
+    for tail in (b"", b"TAG" + bytes(125), bytes(4096)):
+        path.write_bytes(data[: len(data) // 2] + tail)
+        assert analyse(str(path), "audio.mp3", BeatmapOptions()).seconds == pytest.approx(3, abs=0.3)
     path.write_bytes(data[: len(data) // 2] + bytes(4096) + data[len(data) // 2 + 4096 :])
     with pytest.raises(Failed, match="has a damaged part"):
         analyse(str(path), "audio.mp3", BeatmapOptions())
@@ -94,6 +95,7 @@ def test_an_mp3_may_be_cut_but_fails_where_its_decoder_gives_up(tmp_path):
 
 def test_a_song_behind_a_silent_mp3_is_not_called_silent(tmp_path):
     soundfile.write(path := tmp_path / "audio.mp3", np.zeros(22050), 44100)
+    path.write_bytes(b"ID3\3\0\0\0\x40\0\0" + bytes(1 << 20) + path.read_bytes())
     with pytest.raises(Excluded, match="silent audio"):
         analyse(str(path), path.name, BeatmapOptions())
     soundfile.write(song := tmp_path / "song.mp3", np.random.default_rng(0).uniform(-0.5, 0.5, 6 * 44100), 44100)

@@ -68,10 +68,10 @@ def test_each_layout_gives_the_same_samples(space, listing):
 
 def test_a_caption_without_its_image_fails_unless_it_is_a_notice(space):
     picture().save(space.source / "a.png")
-    for name in ("a", "README.dataset", "LICENSE", "classes", "license_plate_7"):
+    for name in ("a", "README.dataset", "LICENSE-DATA", "classes_names", "b"):
         (space.source / f"{name}.txt").write_text("a car")
     space.configure(checks={"failure_count": "warn"}).build()
-    assert list(space.outcomes()) == ["a.png", "license_plate_7.txt"]
+    assert list(space.outcomes()) == ["a.png", "b.txt"]
 
 
 def test_words_go_by_frequency_and_a_cut_caption_keeps_its_end(space):

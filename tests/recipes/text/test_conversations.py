@@ -110,3 +110,17 @@ def test_diff_sees_a_turn_that_is_no_longer_learned_and_new_indentation(space):
         for row in rows:
             learned(space, row)
         assert space.report("diff", "data")["records"]["changed"]["first"] == ["a.jsonl:1"]
+
+
+@pytest.mark.parametrize(("options", "year"), [({}, "2025"), ({"template_date": "1999-12-31"}, "1999")])
+def test_a_template_gets_its_date_from_the_options_and_not_from_the_clock(space, options, year):
+    (space.root / "letters/chat_template.jinja").write_text("{{ strftime_now('%Y') }}" + TEMPLATE)
+    space.configure(options={"tokenizer": "letters", **options})
+    assert learned(space, {"prompt": "a", "completion": "b"})[0].startswith(f"{year}U:a")
+
+
+def test_a_tokenizer_that_splits_special_tokens_is_another_one(space):
+    learned(space, {"text": "a"})
+    path = space.root / "letters/tokenizer_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"split_special_tokens": True}))
+    assert space.build().encoded == 1
