@@ -1,6 +1,7 @@
 """A split as PyTorch's `Dataset`, and arrays as its tensors."""
 
 import operator
+import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import repeat
@@ -62,7 +63,8 @@ class SplitDataset(Dataset[Any]):
         return [(block.read(at, at + 1), 0) for at in range(len(numbers))]  # A sequence by itself has no padding.
 
     def _sample(self, number: int, batch: Batch, row: int, own: Own = torch.from_numpy) -> Any:
-        return self.maps.sample(self.pair(batch, lambda values: own(values[row, ...])), 0, number)
+        epoch = random.getrandbits(63) if self.maps.take_rng else 0  # It is unknown, and augmentations must vary.
+        return self.maps.sample(self.pair(batch, lambda values: own(values[row, ...])), epoch, number)
 
     def __getitems__(self, indices: Any) -> Any:
         """A finished batch for a ticket. Any other `DataLoader` asks with a list, and gets samples."""

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from pipeline.errors import PipelineError
 from pipeline.loading.capacity import warn_if_too_large
 from pipeline.loading.chain import Chain
 from pipeline.loading.dataset import SplitDataset
@@ -26,6 +27,13 @@ from pipeline.loading.streaming import Readable, windows
 from pipeline.loading.workers import Workers, as_it_is
 
 T = TypeVar("T")
+
+
+def _unless_ended(begun: list[Pass]) -> Iterator[Any]:
+    """A caller who catches a map's error, and asks for more, would otherwise take the epoch for finished."""
+    if not any(this.ended for this in begun):
+        raise PipelineError("This pass can't go on after an error. Catch it within the map, or begin another pass.")
+    yield from ()
 
 
 class Loader(DataLoader[Any]):
@@ -95,11 +103,19 @@ class Loader(DataLoader[Any]):
         return self.dataset.chain.numbers(this.epoch, this.plan.batch(this.delivered - 1))
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        this = self.sampler.begin()  # Only once the first batch is asked for.
+        begun = list[Pass]()
+        return joined(self._pass(begun), _unless_ended(begun))
+
+    def _pass(self, begun: list[Pass]) -> Iterator[Any]:
+        sampler = self.sampler
+        begun.append(this := sampler.begin())  # Only once the first batch is asked for.
         batches = self._batches(this)
         for this.delivered, batch in enumerate(batches, 1):
+            if this.delivered == 2:
+                sampler.confirm(this)
+            sampler.current = this  # A peek may have come between.
             yield batch
-        self.sampler.end(this)
+        sampler.end(this)
 
     def _batches(self, this: Pass) -> Iterator[Any]:
         device, pairs = self.device, self.dataset.pairs

@@ -29,11 +29,11 @@ class _Function:
             for each in parameters.values()
             if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
         ]
-        self._takes_rng = "rng" in parameters
+        self.takes_rng = "rng" in parameters
         self._unpacks = sum(each.name != "rng" for each in needed) > 1
 
     def __call__(self, item: Any, key: str) -> Any:
-        extra = {"rng": np.random.Generator(np.random.PCG64(_seed(key)))} if self._takes_rng else {}
+        extra = {"rng": np.random.Generator(np.random.PCG64(_seed(key)))} if self.takes_rng else {}
         result = self._function(*item, **extra) if self._unpacks else self._function(item, **extra)
         if result is None:
             raise PipelineError(f"The map function {self._function!r} returned None. It must return what it made.")
@@ -65,6 +65,7 @@ class Maps:
         self._of_samples, self._of_batches = (
             list(map(_Function, maps)) for maps in (chain.sample_maps, chain.batch_maps)
         )
+        self.take_rng = any(function.takes_rng for function in self._of_samples)
 
     def sample(self, sample: Any, epoch: int, position: int) -> Any:
         for stage, function in enumerate(self._of_samples):

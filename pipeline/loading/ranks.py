@@ -4,11 +4,18 @@ import json
 import operator
 import os
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import torch.distributed as dist
 
 from pipeline.errors import PipelineError
+
+_ADVICE = {
+    "version": " Open it as NAME@VERSION, or let each host see the same store.",
+    "epoch": " A peek uses up an epoch: call `set_epoch` before each pass, and resume on every rank.",
+    "position": " Resume on every rank.",
+}
 
 _opened = Counter[str]()
 
@@ -26,7 +33,7 @@ class Ranks:
         if (rank is None) != (world_size is None):
             raise ValueError("Pass both rank and world_size, or neither.")
         self._given = None if rank is None or world_size is None else _checked(rank, world_size)
-        self._agreed = False
+        self._key, self._passes = "", 0
 
     def find(self) -> tuple[int, int]:
         if self._given:
@@ -40,21 +47,28 @@ class Ranks:
     def agree(self, name: str, settings: dict[str, Any]) -> None:
         """The first rank to get here leaves its settings in the group's store, and the others compare theirs.
         No rank waits for another, so one that never opens this loader hangs nobody."""
-        if self._agreed or not _in_group() or self.find()[1] == 1:
+        if self._key or not _in_group() or self.find()[1] == 1:
             return
-        self._agreed = True
         _opened[name] += 1
-        key = f"shardwright/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{name}/{_opened[name]}"
-        assert dist.group.WORLD is not None
-        first = json.loads(
-            dist.group.WORLD.get_group_store().compare_set(key, "", json.dumps([dist.get_rank(), settings]))
+        self._key = f"shardwright/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{name}/{_opened[name]}"
+        _compare(self._key, name, settings)
+
+    def agree_on_pass(self, name: str, epoch: int, position: int) -> None:
+        """Likewise for each pass that is more than a peek."""
+        if self._key and _in_group():
+            self._passes += 1
+            with suppress(dist.DistError):  # The rank that holds the store may have finished.
+                _compare(f"{self._key}/{self._passes}", name, {"epoch": epoch, "position": position})
+
+
+def _compare(key: str, name: str, settings: dict[str, Any]) -> None:
+    assert dist.group.WORLD is not None
+    first = json.loads(dist.group.WORLD.get_group_store().compare_set(key, "", json.dumps([dist.get_rank(), settings])))
+    for setting in (setting for setting, value in settings.items() if first[1][setting] != value):
+        raise PipelineError(
+            f"Ranks must read {name} alike, but rank {dist.get_rank()} has {setting} {settings[setting]} "
+            f"and rank {first[0]} has {first[1][setting]}.{_ADVICE.get(setting, '')}"
         )
-        for setting in (setting for setting, value in settings.items() if first[1][setting] != value):
-            advice = " Open it as NAME@VERSION, or let each host see the same store." * (setting == "version")
-            raise PipelineError(
-                f"Ranks must read {name} alike, but rank {dist.get_rank()} has {setting} {settings[setting]} "
-                f"and rank {first[0]} has {first[1][setting]}.{advice}"
-            )
 
 
 def _checked(rank: int, world_size: int) -> tuple[int, int]:

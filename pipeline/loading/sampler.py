@@ -21,6 +21,8 @@ STATE_FORMAT = 1
 class Pass:
     epoch: int
     plan: Plan
+    resumed: tuple[int, int] | None = None
+    """What the sampler had loaded when this began."""
     delivered: int = 0
     ended: bool = False
 
@@ -39,6 +41,7 @@ class EpochSampler(DistributedSampler[int]):
         self._chain, self._batch_size, self._ranks = chain, batch_size, ranks
         self._next_epoch = 0
         self._resumed: tuple[int, int] | None = None  # The epoch, and the position at which it starts.
+        self._is_steered = False
         self.current: Pass | None = None
         self._agree()
 
@@ -61,10 +64,11 @@ class EpochSampler(DistributedSampler[int]):
 
     def tickets(self) -> Iterator[Ticket]:
         this = self.begin()
-        return (Ticket(this.epoch, this.plan.batch(step)) for step in range(this.plan.steps))
+        yield from (Ticket(this.epoch, this.plan.batch(step)) for step in range(this.plan.steps))
 
     def set_epoch(self, epoch: int) -> None:
         self._next_epoch, self.current = operator.index(epoch), None
+        self._is_steered = True
 
     def _start_of(self, epoch: int) -> int:
         return self._resumed[1] if self._resumed and self._resumed[0] == epoch else 0
@@ -72,7 +76,7 @@ class EpochSampler(DistributedSampler[int]):
     def begin(self) -> Pass:
         self._agree()
         epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
-        self.current = Pass(epoch, plan := self.plan(self._start_of(epoch)))
+        self.current = Pass(epoch, plan := self.plan(self._start_of(epoch)), self._resumed)
         if plan.left_out and not plan.drop_last:
             warnings.warn(
                 f"{plan.world} ranks can't share the last {plan.left_out} samples of this epoch, which are left out.",
@@ -80,8 +84,15 @@ class EpochSampler(DistributedSampler[int]):
             )
         return self.current
 
+    def confirm(self, this: Pass) -> None:
+        """A peek on one rank would make the shares overlap in every later epoch, unless the caller sets those."""
+        if self._chain.seed is not None and not self._is_steered:
+            self._ranks.agree_on_pass(self._chain.samples.name, this.epoch, this.plan.start)
+
     def end(self, this: Pass) -> None:
-        this.ended, self._resumed = True, None if this is self.current else self._resumed
+        this.ended = True
+        if this is self.current and this.resumed is self._resumed:
+            self._resumed = None
 
     def state_dict(self) -> dict[str, Any]:
         this, epoch, closing = self.current, self._next_epoch, False
@@ -109,7 +120,7 @@ class EpochSampler(DistributedSampler[int]):
         epoch, position, size = state["epoch"], state["position"], len(self._chain.samples)
         if not (type(epoch) is type(position) is int and 0 <= position <= size):
             raise StateError(f"This state is damaged: it is at position {position!r} of {size:,}, in epoch {epoch!r}.")
-        self.set_epoch(epoch)
+        self._next_epoch, self.current = epoch, None
         self._resumed = (epoch - 1, size) if state["closing"] else (epoch, position)
 
 

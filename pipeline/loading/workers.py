@@ -75,6 +75,9 @@ class Workers:
         self._waited = self._worked = 0.0
         self._timed = 0
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_idle": None}
+
     @property
     def retired(self) -> bool:
         return self._timed >= _TRIAL and self._waited > self._worked

@@ -104,6 +104,18 @@ def test_ranks_that_opened_different_versions_say_so(tmp_path):
     assert all(version in output.partition("alike, but rank ")[2] for version in versions)
 
 
+@pytest.mark.parametrize("sets_epochs", [False, True])
+def test_a_peek_on_one_rank_raises_unless_the_epochs_are_set(rows, tmp_path, sets_epochs):
+    program = (
+        "import pipeline, torch.distributed as dist; dist.init_process_group('gloo')\n"
+        f"loader = pipeline.load_bundle('{rows.store}').train_loader\n"
+        "dist.get_rank() or next(iter(loader))\n"
+        f"for epoch in range(2): {sets_epochs} and loader.set_epoch(epoch); list(loader); dist.barrier()"
+    )
+    codes, output = on_ranks(tmp_path, "-c", program)
+    assert (codes == [0, 0], "A peek uses up an epoch" in output) == (sets_epochs, not sets_epochs), output
+
+
 @pytest.mark.parametrize("framework", ["accelerate", "lightning", "transformers"])
 def test_frameworks_neither_shard_again_nor_lose_the_shuffle_or_their_place(rows, tmp_path, framework):
     codes, output = on_ranks(tmp_path, REPOSITORY / "tests/support/trainers.py", framework, rows.store)

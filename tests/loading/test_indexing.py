@@ -1,6 +1,7 @@
 """`dataset[i]`, which reads ahead of a walk in order."""
 
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -48,3 +49,11 @@ def test_a_walk_in_order_takes_few_reads_and_a_jump_reads_one_sample(train, monk
     assert [dataset[0], dataset[1], len(mapped)] == [0, 1, 2]
     assert [*dataset, dataset[5], dataset[90]] == [*range(200), 5, 90]
     assert sizes == [1, 2, 1, 2, 4, 8, 16, 32, 64, 73, 1, 1]
+
+
+def test_a_maps_rng_varies_between_reads_and_follows_the_global_seed(train):
+    dataset, draws = train.map(lambda x, y, rng: rng.random()).batch(1).loader().dataset, []
+    for _ in range(2):
+        random.seed(0)
+        draws += [dataset[0], dataset[0]]
+    assert draws[0] == draws[2] != draws[1] == draws[3]

@@ -1,4 +1,5 @@
 import json
+from copy import deepcopy
 from itertools import islice
 from random import Random
 
@@ -114,3 +115,31 @@ def test_torchruns_variables_choose_the_share(rows, monkeypatch):
     loader = rows.manifest.split("train").batch(8).loader()
     assert (flat(loader), len(loader), list(loader.sampler)) == ([*range(2, 200, 3)], 9, [*range(2, 200, 3)])
     assert len(flat(rows.manifest.split("train").loader(world_size=1))) == 200
+
+
+def test_the_state_follows_the_pass_that_goes_on_after_a_peek(train):
+    loader = train.shuffle(1).batch(10).loader()
+    batches = iter(loader)
+    next(batches), next(iter(loader))
+    assert flat([next(batches)]) == loader.last_samples.tolist()
+    assert [loader.state_dict()[name] for name in ("epoch", "position")] == [0, 20]
+
+
+def test_a_state_that_is_loaded_during_a_pass_outlasts_it(train):
+    loader = train.batch(10).loader()
+    batches = iter(loader)
+    next(batches)
+    loader.load_state_dict(loader.state_dict())
+    assert flat(batches) == flat(loader) == [*range(10, 200)]
+
+
+def test_a_pass_does_not_seem_finished_after_an_error(train):
+    batches = iter(train.batch(10).map(lambda x, y: 1 / 0).loader())
+    for error in (ZeroDivisionError, PipelineError):
+        with pytest.raises(error):
+            next(batches)
+
+
+def test_a_loader_with_idle_workers_can_be_copied(train):
+    loader = train.batch(100).map(same).loader(num_workers=1, persistent_workers=True)
+    assert flat(loader) == flat(deepcopy(loader))

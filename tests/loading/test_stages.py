@@ -99,7 +99,7 @@ def test_spawned_workers_end_cleanly_with_batches_under_way(train):
     batches = iter(train.batch(4).map(Laborious).loader(num_workers=2, multiprocessing_context="spawn"))
     next(batches)
     workers = set(multiprocessing.active_children()) - others
-    batches.close()
+    del batches
     assert len(workers) == 2
     assert -signal.SIGABRT not in [each.exitcode for each in workers]
 
