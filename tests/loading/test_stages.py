@@ -101,7 +101,7 @@ def test_spawned_workers_end_cleanly_with_batches_under_way(train):
     workers = set(multiprocessing.active_children()) - others
     del batches
     assert len(workers) == 2
-    assert -signal.SIGABRT not in [each.exitcode for each in workers]
+    assert {None, -signal.SIGABRT}.isdisjoint(each.exitcode for each in workers)
 
 
 def test_a_result_that_cannot_leave_its_worker_raises(train):
