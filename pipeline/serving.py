@@ -70,7 +70,7 @@ def prepare(
         raise ConfigError("A script's cache holds no preprocessing to repeat. Rebuild it with the beatmaps recipe.")
     settings = {"batch_size": manifest.folder.loader_settings().batch_size, "world_size": 1, **settings}
     home = Path(os.path.abspath(os.environ.get("PIPELINE_CONFIG") or "pipeline.yaml"))  # Users' recipes lie beside it.
-    stored = {name: value for name, value in version.options.items() if value != MASKED}
+    stored = {name: value for name, value in version.options.items() if f'"{MASKED}"' not in json.dumps(value)}
     with tempfile.TemporaryDirectory() as scratch:
         dataset = {"recipe": version.recipe, "source": _patterns(source, Path(scratch)), "split": {"val": 0}}
         dataset |= {"options": {**stored, **(options or {})}, "checks": dict.fromkeys(_CHECKS, "off")}

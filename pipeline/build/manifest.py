@@ -6,10 +6,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import pyarrow.compute as pc
 from pydantic import TypeAdapter, ValidationError
 
-from pipeline.build import catalog, fitted
+from pipeline.build import catalog, fitted, samples, shards
 from pipeline.build.context import Build
 from pipeline.build.draft import draft
 from pipeline.build.integrity import damaged
@@ -21,7 +20,7 @@ from pipeline.store.atomic import copy
 from pipeline.store.chunks import StoredFile, stored_files
 from pipeline.store.claims import claim
 from pipeline.store.dataset import manifest_name
-from pipeline.store.digests import text_digest
+from pipeline.store.digests import file_digest
 from pipeline.store.settings import LoaderSettings
 from pipeline.store.version import Version
 
@@ -60,25 +59,24 @@ def _whole(build: Build, manifest: bytes | None) -> Version | None:
         return None
 
 
-def _write_tables(build: Build, version: Version) -> Version:
+def _write_tables(build: Build) -> Version:
     """All of a version but its `manifest.json`, without which it does not exist."""
-    files = build.folder.files
+    for step in (shards.STEP, samples.STEP, fitted.STEP):
+        step.check_seal(build)
+    files, version = build.folder.files, draft(build)
     # In a bucket another builder may be writing this very version. Neither may replace a file that the other names.
     own = f"-{uuid.uuid4().hex[:8]}" * files.is_remote
 
     def keep(file: StoredFile, stem: str) -> StoredFile:
         copy(files.local / file.path, files.local / (name := f"versions/{version.version}/{stem}{own}.parquet"))
-        if file.sha256 not in ("", (kept := build.folder.keep(name)).sha256):
-            (files.local / file.path).unlink()
-            raise BuildError(f"Nothing was published, since {file.path} was damaged. The next build writes it again.")
-        return kept
+        return build.folder.keep(name)
 
     # Named by its content: when a version is mended, this is what changes, and the old one may be in use.
-    shards = text_digest([pc.struct_field(build.table("shards", "record_file")[0], "path")])[:8]
+    content = file_digest(files.local / version.chunks.path)[:8]
     return replace(
         version,
         records=keep(version.records, "records"),
-        chunks=keep(version.chunks, f"chunks-{shards}"),
+        chunks=keep(version.chunks, f"chunks-{content}"),
         ids=version.ids and keep(version.ids, "ids"),
         splits={name: replace(each, index=keep(each.index, name)) for name, each in version.splits.items()},
     )
@@ -90,13 +88,13 @@ def loads(build: Build, version: Version) -> Verdict:
     as_stored = cache(lambda: Version.parse(version.dump(), "Its manifest"))
     for split, info in version.splits.items():
         try:
-            samples = Samples(build.folder, as_stored(), split)
-            batch = samples.block(samples.spread(_TRIAL_SAMPLES)).read() if info.samples else {}
+            found = Samples(build.folder, as_stored(), split)
+            batch = found.block(found.spread(_TRIAL_SAMPLES)).read() if info.samples else {}
         except StoreError as error:
             return Verdict(False, f"In {split}: {error}")
         for name, values in batch.items():
             field = version.fields[name]
-            shape = field.shape if samples.packing and values.shape[1:] <= field.shape else values.shape[1:]
+            shape = field.shape if found.packing and values.shape[1:] <= field.shape else values.shape[1:]
             if (actual := (values.dtype.name, shape)) != (expected := (field.dtype, field.shape)):
                 return Verdict(False, f"In {split}, field {name!r} is {actual}, expected {expected}.")
     return Verdict(True, f"A batch of {' and of '.join(version.splits)} matches the declared fields.")
@@ -111,7 +109,7 @@ def _store(build: Build, name: str) -> tuple[Version, Verdict]:
     tried: list[tuple[Version, Verdict]] = []
 
     def written(before: bytes | None) -> bytes | None:
-        version = (existing := _whole(build, before)) or _write_tables(build, draft(build))
+        version = (existing := _whole(build, before)) or _write_tables(build)
         tried.append((version, verdict := loads.judge(build, version)))
         if not verdict.passed and before is None:
             build.folder.files.delete([file.path for file in version.tables])

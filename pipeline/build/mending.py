@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pipeline.build.context import Build
 from pipeline.errors import StoreError
 from pipeline.store.atomic import write_table
-from pipeline.store.chunks import as_chunks
+from pipeline.store.chunks import as_chunks, stored_files
 from pipeline.store.dataset import manifest_name
 from pipeline.store.tables import numbers, or_else, taker
 from pipeline.store.version import Version
@@ -33,6 +33,15 @@ def _mended(old: pa.Table, new: pa.Table, harmed: pa.ChunkedArray) -> pa.Table |
         return None
     result = taker(np.where(rows, place + len(old), np.arange(len(old))))(pa.concat_tables([old, new]))
     return result if all(result[name].equals(old[name]) for name in ("key", "records", "samples", "error")) else None
+
+
+def lost_files(build: Build) -> list[str]:
+    """Those that some version names, and that are gone."""
+    folder, named = build.folder, set[str]()
+    for name in folder.versions():
+        with suppress(StoreError):
+            named.update(file.path for file in stored_files(folder.table(folder.open(name).chunks)))
+    return sorted(named - folder.files.list("shards").keys())
 
 
 def mend_versions(build: Build, chunks: pa.Table, damaged: Collection[str]) -> None:

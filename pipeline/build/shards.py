@@ -11,7 +11,7 @@ from pipeline.build.encoding import encode_units, failure
 from pipeline.build.engines.tasks import run_all
 from pipeline.build.entries import CRASHED, Entry
 from pipeline.build.integrity import damaged
-from pipeline.build.mending import mend_versions, naming
+from pipeline.build.mending import lost_files, mend_versions, naming
 from pipeline.build.receipts import read_receipts
 from pipeline.build.step import Output, TableStep, Write
 from pipeline.errors import count
@@ -59,6 +59,8 @@ def _compute(build: Build, write: Write) -> Output:
     new = units.filter(pc.invert(pc.is_in(units["key"], reused["key"].combine_chunks())))
     rows = _encode(build, new) + [failure(key, error) for key, error in errors.items()]
     chunks = pa.concat_tables([reused, pa.Table.from_pylist(rows, CHUNKS)]).sort_by("key")
+    if not len(reused):  # The receipts may have been lost along with the shards.
+        bad += lost_files(build)
     if bad:
         mend_versions(build, chunks, bad)
     shards = distinct_files(chunks["shard"])[0]

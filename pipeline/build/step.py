@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from pipeline.build.context import Build
+from pipeline.build.seals import is_sealed, seal, unseal
 from pipeline.build.stamps import Facts, Stamp, StampedWriter, read_stamp
 from pipeline.config.models import Level
 from pipeline.errors import BuildError, ConfigError, PipelineError
@@ -133,22 +134,38 @@ class TableStep(Step):
     def run(self, build: Build) -> Outcome:
         with build.locked():
             with self.remembering_refusal(build, ConfigError):  # That an earlier table is stale refuses no input.
-                inputs, stamp = self._inputs(build), read_stamp(build.table_path(self.name))
-            if self.looks_outside or stamp is None or stamp.inputs != inputs:
-                sweep(build.folder.work)
-                if not self.looks_outside:  # Its stamp would vouch for the files that are now written beside it.
-                    build.table_path(self.name).unlink(missing_ok=True)
-                with self.remembering_refusal(build), StampedWriter(build.table_path(self.name)) as writer:
-                    output = self.compute(build, writer.add)
-                    if self._inputs(build) != inputs:
-                        raise BuildError(f"A file that {build.name}/{self.name} reads changed meanwhile. Build again.")
-                    files = {name: (build.folder.work / name).stat().st_size for name in output.files}
-                    writer.stamp(
-                        stamp := Stamp(inputs, digest(inputs, output.observed), writer.rows, output.facts, files)
-                    )
+                inputs, stamp = self._inputs(build), read_stamp(path := build.table_path(self.name))
+            if self.looks_outside or stamp is None or stamp.inputs != inputs or not self._is_sealed(build, stamp):
+                with self.remembering_refusal(build):
+                    stamp = self._make(build, inputs)
                 pa.default_memory_pool().release_unused()  # Arrow would keep it from numpy, and the next step.
             verdicts = self.remember(build, {check.name: check.judge(build) for check in self.active_checks(build)})
-            return Outcome(stamp.version, build.table_path(self.name), stamp.rows, stamp.facts, verdicts)
+            return Outcome(stamp.version, path, stamp.rows, stamp.facts, verdicts)
+
+    def _make(self, build: Build, inputs: str) -> Stamp:
+        sweep(build.folder.work)
+        unseal(path := build.table_path(self.name))
+        if not self.looks_outside:  # Its stamp would vouch for the files that are now written beside it.
+            path.unlink(missing_ok=True)
+        with StampedWriter(path) as writer:
+            output = self.compute(build, writer.add)
+            if self._inputs(build) != inputs:
+                raise BuildError(f"A file that {build.name}/{self.name} reads changed meanwhile. Build again.")
+            files = {name: path.with_name(name).stat().st_size for name in output.files}
+            writer.stamp(stamp := Stamp(inputs, digest(inputs, output.observed), writer.rows, output.facts, files))
+        seal(path, files)
+        return stamp
+
+    @property
+    def _earlier(self) -> list[str]:
+        return [*self.upstream._earlier, self.upstream.name] if self.upstream else []
+
+    def _is_sealed(self, build: Build, stamp: Stamp) -> bool:
+        return is_sealed(build.table_path(self.name), stamp.files, self._earlier)
+
+    def check_seal(self, build: Build) -> None:
+        if not self._is_sealed(build, self.current(build)):
+            raise BuildError(f"{build.name}/{self.name} may be damaged. `pipeline build {build.name}` makes it again.")
 
     @contextmanager
     def remembering_refusal(self, build: Build, kind: type[PipelineError] = PipelineError) -> Iterator[None]:

@@ -56,9 +56,14 @@ def as_stored(options: Options) -> dict[str, Any]:
     return dict(_with_sorted_sets(options.model_dump(mode="json"), options))
 
 
-def secrets(options: Options) -> list[str]:
-    """The values that `as_stored` masks."""
-    return [repr(value.get_secret_value()) for _, value in options if hasattr(value, "get_secret_value")]
+def secrets(value: Any) -> list[str]:
+    """The values within options that `as_stored` masks."""
+    if hasattr(value, "get_secret_value"):
+        return [repr(value.get_secret_value())]
+    inner = vars(value) if isinstance(value, BaseModel) else value
+    inner = list(inner.values()) if isinstance(inner, dict) else inner
+    found = [each for part in inner for each in secrets(part)] if isinstance(inner, list | tuple | Set) else []
+    return sorted(found) if isinstance(value, Set) else found
 
 
 def _with_sorted_sets(dumped: Any, value: Any) -> Any:

@@ -49,17 +49,23 @@ def write_json(path: Path, value: object) -> None:
 
 
 def write_table(path: Path, table: pa.Table) -> None:
-    with replacing(path) as scratch, table_writer(scratch, table.schema) as writer:
+    with replacing(path) as scratch, table_writer(scratch, table.schema, checksums=True) as writer:
         writer.write_table(table, GROUP_ROWS)
 
 
-def table_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+def table_writer(path: Path, schema: pa.Schema, checksums: bool = False) -> pq.ParquetWriter:
     # Parquet would otherwise try a dictionary, and keep statistics, for columns of millions of distinct values.
     coded = [column.name for column in schema if pa.types.is_dictionary(column.type)]
     # Floats and hashes hardly compress.
     codecs = {column.name: "none" if column.type in (pa.float64(), pa.uint64()) else "snappy" for column in schema}
     return pq.ParquetWriter(
-        path, schema, use_dictionary=coded, write_statistics=False, compression=codecs, write_batch_size=1 << 16
+        path,
+        schema,
+        use_dictionary=coded,
+        write_statistics=False,
+        compression=codecs,
+        write_batch_size=1 << 16,
+        write_page_checksum=checksums,
     )
 
 

@@ -30,7 +30,8 @@ def _entries(data: bytes | None) -> Entries:
         return [
             {
                 "listed": float(entry.get("listed", 0)),
-                **{name: entry[name] for name in ("version", "published", "checks")},
+                "published": datetime.fromisoformat(entry["published"]).isoformat(),
+                **{name: entry[name] for name in ("version", "checks")},
             }
             for entry in json.loads(data or "[]")
         ]

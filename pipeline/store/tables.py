@@ -20,7 +20,7 @@ CODED = pa.dictionary(pa.int32(), pa.string())
 def _opened(path: Path | pa.BufferReader, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
     try:
         # `pq.read_table` would import pandas and the dataset engine.
-        with pq.ParquetFile(path, metadata=footer, pre_buffer=False) as file:
+        with pq.ParquetFile(path, metadata=footer, pre_buffer=False, page_checksum_verification=True) as file:
             yield file
     except (OSError, pa.ArrowException) as error:
         raise StoreError(f"{path} can't be read: {error}") from error

@@ -1,10 +1,12 @@
 import json
 import shutil
+import time
 from random import Random
 
+import pyarrow.parquet as pq
 import pytest
 
-from pipeline import PipelineError, load_bundle
+from pipeline import PipelineError, load_bundle, open_manifest
 from pipeline.build import collecting, samples, splits
 from tests.support.damage import flipped
 from tests.support.kinds import KINDS, Project
@@ -176,12 +178,39 @@ def test_the_indices_of_an_interrupted_build_are_not_taken_for_those_of_earlier_
     assert_builds_as_a_clean_store(halves.configure(split=split))
 
 
-def test_an_index_that_is_damaged_before_it_is_stored_is_not_published(halves):
-    halves.attempt("catalog", "shards", "cache_index", "splits", "samples", "fitted")
-    shutil.copy(halves.store / "work/train.parquet", halves.store / "work/val.parquet")
-    with pytest.raises(PipelineError, match=r"val\.parquet was damaged"):
-        halves.attempt()
+def test_what_was_fitted_on_a_damaged_index_is_not_published(halves):
+    halves.attempt("catalog", "shards", "cache_index", "splits", "samples")
+    shutil.copy(halves.store / "work/val.parquet", halves.store / "work/train.parquet")
+    with pytest.raises(PipelineError, match="samples may be damaged"):
+        halves.attempt("fitted", "manifest")
     assert_builds_as_a_clean_store(halves)
+
+
+@pytest.mark.parametrize("name", ["hashes", "probes", "cache_index", "splits", "samples", "val", "fitted"])
+def test_a_flipped_bit_in_the_work_folder_reaches_no_version(halves, name):
+    time.sleep(0.03)  # Only then is the source's hash remembered.
+    halves.attempt("catalog", "shards", "cache_index", "splits", "samples", "fitted")
+    path = halves.store / f"work/{name}.parquet"
+    footer, data = pq.read_metadata(path), bytearray(path.read_bytes())
+    data[len(data) - footer.serialized_size - 12] ^= 1  # In the last column's values.
+    path.write_bytes(data)
+    assert_builds_as_a_clean_store(halves)
+    assert path.read_bytes() != data
+
+
+def test_an_older_version_is_mended_where_the_receipts_were_lost_with_the_shards(halves):
+    old, expected = halves.build().version, halves.read()
+    halves.configure(split={"val": 0.2}).build()
+    shutil.rmtree(halves.store / "shards")
+    halves.build()
+    assert_same(joined(open_manifest(f"{halves.store}@{old}").split("train").loader()), expected)
+
+
+def test_gc_outlasts_a_damaged_date_in_the_history(halves):
+    halves.build()
+    halves.configure(split={"val": 0.2}).build()
+    (path := halves.store / "history.json").write_text(path.read_text().replace("+00:00", "+0x:00"))
+    assert halves.report("gc")[0]["removed"] == []
 
 
 def test_a_split_file_that_is_edited_during_its_step_and_then_restored_counts_as_restored(halves, monkeypatch):

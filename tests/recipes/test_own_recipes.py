@@ -210,11 +210,13 @@ def test_workers_run_the_code_that_was_keyed_even_if_its_file_is_edited_meanwhil
 
 
 def test_a_secret_is_in_the_key_and_not_in_the_store(tmp_path, monkeypatch):
-    head = "import pydantic\nclass Some(Options):\n    salt: pydantic.SecretStr"
-    encode = "yield Chunk([Record()], {'a': [len(self.options.salt.get_secret_value())]})"
-    space = written(tmp_path, "{'a': Field('a', 'int64')}", encode, head, "Options = Some", options={"salt": "one"})
+    head = "import pydantic\nclass Some(Options):\n    salt: dict[str, list[pydantic.SecretStr]]"
+    encode = "yield Chunk([Record()], {'a': [len(self.options.salt['k'][0].get_secret_value())]})"
+    space = written(
+        tmp_path, "{'a': Field('a', 'int64')}", encode, head, "Options = Some", options={"salt": {"k": ["one"]}}
+    )
     space.build()
-    space.configure(options={"salt": "pepper"}).build()
+    space.configure(options={"salt": {"k": ["pepper"]}}).build()
     assert space.read()["a"].tolist() == [6]
     assert not [path for path in space.store.rglob("*.*") if b"pepper" in path.read_bytes()]
     monkeypatch.chdir(tmp_path)
