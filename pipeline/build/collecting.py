@@ -52,9 +52,7 @@ def _spared(build: Build, files: Files, times: dict[str, float], keep: int, clai
     reasons |= dict.fromkeys(sorted(times, key=times.__getitem__, reverse=True)[:keep], f"among the newest {keep}")
     wanted = _of_runs(build) | {build.config.fitted_from or "": "named by fitted_from"}
     present = {name.split("/")[1] for name in files if name.startswith("versions/")}
-    named = {
-        name: reason for name, reason in wanted.items() if name in present
-    }  # Others are other datasets', or files.
+    named = {name: why for name, why in wanted.items() if name in present}  # The rest are files, or other datasets'.
     named |= {version: f"pinned as {name}" for name, version in build.folder.pins().items()}
     named |= {latest: "latest"} if (latest := build.folder.latest()) else {}
     for version in named.keys() - set(build.folder.versions()):
