@@ -61,9 +61,9 @@ def _units(build: Build, recipe: Recipe[Any], sources: dict[str, Source]) -> lis
         return [(split, unit) for split, source in sources.items() for unit in recipe.units(source)]
 
 
-def _beside(build: Build) -> list[File]:
+def _beside(build: Build, recipe: Recipe[Any]) -> list[File]:
     """What is data too, and in no unit."""
-    paths = (*build.config.split.paths.values(), *build.found.kind(build.config.options).other_inputs())
+    paths = (*build.config.split.paths.values(), *recipe.other_inputs())
     return list(filter(None, map(Tree().file, paths)))
 
 
@@ -78,13 +78,14 @@ def _signature(units: list[tuple[str, Unit]], beside: list[File]) -> str:
 
 def source_signature(build: Build) -> str:
     """Changes whenever a file that the recipe reads is touched. Hashes none of them."""
-    return _signature(_units(build, build.found.kind(build.config.options), sources_of(build)), _beside(build))
+    recipe = build.found.kind(build.config.options)
+    return _signature(_units(build, recipe, sources_of(build)), _beside(build, recipe))
 
 
 def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
     """A row for each unit, whose key is so far that of its content."""
     sources = sources_of(build)
-    units, beside = _units(build, recipe, sources), _beside(build)
+    units, beside = _units(build, recipe, sources), _beside(build, recipe)
     with calling_the_recipe(build):
         data, signature = [json.dumps(unit.data) for _, unit in units], _signature(units, beside)
     for name, times in Counter(unit.name for _, unit in units).most_common(1):

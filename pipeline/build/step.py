@@ -107,7 +107,8 @@ class Step:
 def keep_verdicts(build: Build, asset: str, verdicts: dict[str, Verdict], blocking: Sequence[str]) -> None:
     """For the reporting commands."""
     rows = [{"name": name, "blocking": name in blocking, **verdict._asdict()} for name, verdict in verdicts.items()]
-    if rows != last_verdicts(build, asset) or not all(row["passed"] for row in rows):  # A failure's time counts too.
+    is_blocked = any(row["blocking"] and not row["passed"] for row in rows)  # Then the file's time counts too.
+    if is_blocked or rows != last_verdicts(build, asset):
         write_json(verdicts_path(build, asset), rows)
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
@@ -101,7 +102,7 @@ def _decode(path: str, name: str, rate: int) -> Iterator[Wave | None]:
                 made += len(wave)
                 yield wave
             # libsndfile skips a damaged page without a word, and all that follows comes early.
-            is_stated = file.format == "OGG" or (file.format == "MP3" and stops and _has_its_stated_size(path))
+            is_stated = file.format == "OGG" or (file.format == "MP3" and stops and _length_header(path).fits_the_file)
             if is_stated and read + _SLACK < file.frames < 2**62:
                 raise Failed(f"audio can't be decoded: {name!r} has a damaged part. Download the set again")
             tail = convert(np.zeros(0, np.float32), last=True)
@@ -125,7 +126,7 @@ def _opened(path: str) -> Iterator[_Stream]:
     copy is read, which ends in a tag that is all hole, and large enough to put that guess past any real end.
     """
     with _Stream(os.fsencode(path)) as file:
-        if file.format != "MP3" or _states_its_length(path):
+        if file.format != "MP3" or _length_header(path).is_there:
             yield file
             return
     with tempfile.NamedTemporaryFile(suffix=".mp3") as copy:
@@ -138,16 +139,17 @@ def _opened(path: str) -> Iterator[_Stream]:
             yield file
 
 
-def _states_its_length(path: str) -> bool:
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return bool(_LENGTH_FRAME.search(data))
-
-
-def _has_its_stated_size(path: str) -> bool:
+class _LengthHeader(NamedTuple):
+    is_there: bool
+    fits_the_file: bool
     """A song that was cut may keep its old header, but is then smaller."""
+
+
+def _length_header(path: str) -> _LengthHeader:
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         found = _LENGTH_FRAME.search(data)
-        return bool(found and found[1] and int.from_bytes(found[1]) <= len(data) - found.start())
+        fits = found and found[1] and int.from_bytes(found[1]) <= len(data) - found.start()
+        return _LengthHeader(bool(found), bool(fits))
 
 
 def _bytes_after_tag(path: str) -> int:
