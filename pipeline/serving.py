@@ -22,11 +22,11 @@ from pipeline.build.draft import draft
 from pipeline.config.load import project_of
 from pipeline.errors import BuildError, ConfigError, count, listing
 from pipeline.loading.chain import Chain
-from pipeline.loading.dataset import Tensors
 from pipeline.loading.loader import Loader
 from pipeline.loading.manifest import Manifest, open_manifest
 from pipeline.loading.order import Positions
 from pipeline.loading.samples import Samples
+from pipeline.loading.single import Tensors
 from pipeline.loading.stages import Split
 from pipeline.recipes.options import MASKED
 from pipeline.store.locations import joined

@@ -15,14 +15,14 @@ from pipeline.loading.chain import Chain
 from pipeline.loading.maps import Maps
 from pipeline.loading.sampler import Ticket
 from pipeline.loading.sequences import Batch
+from pipeline.loading.single import Pair, Single, Tensors, singly
 
-Tensors = dict[str, torch.Tensor]
-Pair = tuple[Tensors, Tensors]
 Own = Callable[[Any], torch.Tensor]
 """Makes a tensor with a storage of its own, so that saving or changing one batch leaves the rest."""
 Row = tuple[Batch, int]
 
 _AHEAD_SAMPLES, _AHEAD_BYTES = 256, 1 << 20
+_LEAST_AHEAD = 16  # Fewer are quicker one by one.
 
 
 def _copied(values: Any) -> torch.Tensor:
@@ -33,26 +33,36 @@ class SplitDataset(Dataset[Any]):
     """A split's samples, in order, after the chain's maps of samples."""
 
     def __init__(self, chain: Chain) -> None:
-        self.chain, self.maps = chain, Maps(chain)
+        self.chain, self.maps, self._size = chain, Maps(chain), len(chain.samples)
         fields = chain.samples.fields
         self._sides = [[name for name in fields if fields[name].target == target] for target in (False, True)]
         size = chain.samples.reader.small_bytes + chain.samples.reader.large_bytes
         self._most_ahead = max(min(_AHEAD_SAMPLES, _AHEAD_BYTES // max(size, 1)), 1)
-        self._ahead = -1, list[Row]()  # One value, so that threads may share it.
+        self._ahead: tuple[int, Sequence[Row]] = -2, ()  # One value, so that threads may share it.
+        self._walked = 0
+        self._single: Single | None = None
 
     def __len__(self) -> int:
-        return len(self.chain.samples)
+        return self._size
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_single": None}  # Addresses mean nothing in another process.
 
     def __getitem__(self, index: int) -> Any:
-        """Reading one sample costs as much as reading a hundred, so a walk in order reads further and further ahead."""
+        """Samples cost less in numbers, so a walk in order reads further and further ahead."""
         number, (start, rows) = self._number(index), self._ahead
         if not 0 <= number - start < len(rows):
-            count = min(2 * len(rows), self._most_ahead) if number == start + len(rows) else 1
-            self._ahead = start, rows = number, self._rows(range(number, min(number + count, len(self))))
+            last = len(rows) or 1
+            count = self._walked = min(self._walked + last, self._most_ahead) if number == start + last else 1
+            single = self._single = self._single or singly(self.chain.samples)
+            if single and count < _LEAST_AHEAD:
+                self._ahead = number, ()
+                return self._mapped(number, single(number)) if self.chain.sample_maps else single(number)
+            self._ahead = start, rows = number, self._rows(range(number, min(number + count, self._size)))
         return self._sample(number, *rows[number - start], own=_copied)
 
     def _number(self, index: int) -> int:
-        if not -(size := len(self)) <= (number := operator.index(index)) < size:
+        if not -(size := self._size) <= (number := operator.index(index)) < size:
             raise IndexError(f"Sample {number} is out of range: {self.chain.samples.name} has {size:,} samples.")
         return number % size
 
@@ -63,8 +73,11 @@ class SplitDataset(Dataset[Any]):
         return [(block.read(at, at + 1), 0) for at in range(len(numbers))]  # A sequence by itself has no padding.
 
     def _sample(self, number: int, batch: Batch, row: int, own: Own = torch.from_numpy) -> Any:
+        return self._mapped(number, self.pair(batch, lambda values: own(values[row, ...])))
+
+    def _mapped(self, number: int, sample: Pair) -> Any:
         epoch = random.getrandbits(63) if self.maps.take_rng else 0  # It is unknown, and augmentations must vary.
-        return self.maps.sample(self.pair(batch, lambda values: own(values[row, ...])), epoch, number)
+        return self.maps.sample(sample, epoch, number)
 
     def __getitems__(self, indices: Any) -> Any:
         """A finished batch for a ticket. Any other `DataLoader` asks with a list, and gets samples."""
@@ -82,8 +95,8 @@ class SplitDataset(Dataset[Any]):
         return partial(self.maps.batch, batch, epoch, positions, empty) if self.chain.has_maps else lambda: batch
 
     def pair(self, batch: Mapping[str, Any], own: Own = torch.from_numpy) -> Pair:
-        x, y = ({name: own(batch[name]) for name in names} for names in self._sides)
-        return x, y
+        x, y = self._sides
+        return {name: own(batch[name]) for name in x}, {name: own(batch[name]) for name in y}
 
     def pairs(self, load: Mapping[str, Any], size: int, own: Own = torch.from_numpy) -> Iterator[Pair]:
         """Cuts a load into batches: a single one now, and several as they are asked for."""

@@ -3,12 +3,13 @@
 Looping over shards for each batch is twenty times slower at a few hundred shards than at one. So one
 byte-strided view spans all the mappings, and a gather is a single indexing call. That view also covers
 the unmapped gaps between files. It therefore never leaves this module, and it is only ever indexed
-with offsets that `StoredArray.locate` has checked.
+with offsets that `StoredArray` has checked.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from math import prod
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -55,19 +56,19 @@ class MappedFiles:
         return np.ascontiguousarray(self._view(width, runs, step)[offsets]).view(np.uint8)
 
     def _view(self, width: int, runs: int, step: int) -> NDArray[Any]:
-        """Has an item, or a row of them, at every byte."""
         if (view := self._views.get((width, runs, step))) is None:
-            count = self._end - (runs - 1) * step - width + 1
-            axes, item = [(count, 1)], f"|V{width}"
-            if runs > 1:
-                axes.append((runs, step))
-            elif width >= _WIDE:
-                axes, item = [*axes, (width, 1)], "|u1"
-            shape, strides = zip(*axes, strict=True)
-            interface = {"version": 3, "data": (self._origin, True), "shape": shape, "strides": strides}
-            view = np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": item}))
-            self._views[width, runs, step] = view
+            axes, item = [(runs, step)] * (runs > 1), f"|V{width}"
+            if runs == 1 and width >= _WIDE:
+                axes, item = [(width, 1)], "|u1"
+            view = self._views[width, runs, step] = self._strided(axes, item)
         return view
+
+    def _strided(self, axes: list[tuple[int, int]], item: str) -> NDArray[Any]:
+        """Has items along these axes, each a size and a stride, at every byte."""
+        reach = sum((size - 1) * stride for size, stride in axes) + np.dtype(item).itemsize
+        shape, strides = zip((max(self._end - reach + 1, 0), 1), *axes, strict=True)
+        interface = {"version": 3, "data": (self._origin, True), "shape": shape, "strides": strides}
+        return np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": item}))
 
     def _expect(self, starts: Integers, ends: Integers) -> None:
         order = np.argsort(starts)
@@ -120,7 +121,7 @@ class StoredArray:
     def __init__(
         self, name: str, layout: Layout, files: MappedFiles, file: Integers, offset: Integers, rows: Integers
     ) -> None:
-        self.name, self.files = name, files
+        self.name, self.files, self._shape = name, files, layout.shape
         self.dtype, self.row_bytes = np.dtype(layout.dtype), layout.row_bytes
         if self.dtype.kind not in "biuf" or self.row_bytes < 0:
             raise StoreError(f"The manifest is damaged: {name!r} is declared as {layout}.")
@@ -132,7 +133,7 @@ class StoredArray:
         if bad.any():
             raise StoreError(f"{files.paths[file[used][bad][0]]} is damaged: {name!r} runs past its end.")
         self._rows = rows.astype(np.int64)
-        self._room: dict[int, NDArray[np.uint64]] = {}  # By extent: at how many rows of each piece a span can start.
+        self._rooms: dict[int, NDArray[np.uint64]] = {}
         self._starts = np.zeros(len(rows), np.int64)
         self._starts[used] = files.starts[file[used]] + offset[used]
 
@@ -140,17 +141,41 @@ class StoredArray:
         """Where the spans that begin at these rows of these pieces are. Refuses any that leaves its piece."""
         span = span or _ONE_ROW
         first = start.astype(np.int64, copy=False) + span.offset
-        if (room := self._room.get(extent := span.extent)) is None:
-            room = self._room[extent] = np.maximum(self._rows - extent + 1, 0).view(np.uint64)
         try:
-            outside = bool(np.count_nonzero(first.view(np.uint64) >= room.take(piece)))  # So is a negative row.
+            if np.count_nonzero(first.view(np.uint64) >= self._room(span).take(piece)):  # So is a negative row.
+                raise self._outside()
         except IndexError:
-            outside = True
-        if outside or min(span.step, span.length or 1, span.runs or 1) < 0:
-            raise StoreError(f"The dataset is damaged: a sample points outside the array {self.name!r}.")
+            raise self._outside() from None
         first *= self.row_bytes
         first += self._starts.take(piece)
         return Runs(self, first, span)
+
+    def singly(self, span: Span | None = None, shape: tuple[int, ...] = ()) -> Callable[[int, int], NDArray[Any]]:
+        """What does `locate` and `read` for one sample. `shape` is what its rows are given."""
+        span, size = span or _ONE_ROW, self.row_bytes
+        room, starts, shift, pieces = self._room(span).data, self._starts.data, span.offset, len(self._starts)
+        rows = [(n, stride) for n, stride in ((span.runs, span.step * size), (span.length, size)) if n is not None]
+        items = [(n, prod(self._shape[at + 1 :]) * self.dtype.itemsize) for at, n in enumerate(self._shape)]
+        view = self.files._strided(rows + items, self.dtype.str)
+
+        def read(piece: int, start: int) -> NDArray[Any]:  # It holds `self`, and so keeps the files mapped.
+            if not (0 <= piece < pieces and 0 <= (row := start + shift) < room[piece]):
+                raise self._outside()
+            return view[starts[piece] + row * size, ...].copy()
+
+        shape += self._shape
+        return read if view.shape[1:] == shape else lambda piece, start: read(piece, start).reshape(shape)
+
+    def _room(self, span: Span) -> NDArray[np.uint64]:
+        """At how many rows of each piece it can start."""
+        if min(span.step, span.length or 1, span.runs or 1) < 0:
+            raise self._outside()
+        if (room := self._rooms.get(extent := span.extent)) is None:
+            room = self._rooms[extent] = np.maximum(self._rows - extent + 1, 0).view(np.uint64)
+        return room
+
+    def _outside(self) -> StoreError:
+        return StoreError(f"The dataset is damaged: a sample points outside the array {self.name!r}.")
 
     def ragged(self, piece: Integers, start: Integers, length: Integers) -> NDArray[Any]:
         """Runs of one row or more, end to end."""

@@ -24,19 +24,19 @@ class FieldReader:
     def __init__(self, field: Field, fitted: Fitted) -> None:
         self.field = field
         self.sample_bytes = field.sample_bytes
-        self._kernel = kernel(field, fitted)
+        self.kernel = kernel(field, fitted)
         self._buffers = Buffers()
 
     def read(self, runs: Runs, chunk: Integers, start: int, stop: int) -> NDArray[Any]:
         count, field = stop - start, self.field
-        if self._kernel is None:
+        if self.kernel is None:
             out = runs.read(start, stop)
         else:
             out = self._buffers.empty((count, prod(field.shape)), field.dtype)
             piece = max(1, _PIECE // max(self.sample_bytes, 1))
             for at in range(start, stop, piece):
                 end = min(at + piece, stop)
-                self._kernel(runs.read(at, end), chunk[at:end], out[at - start : end - start])
+                self.kernel(runs.read(at, end), chunk[at:end], out[at - start : end - start])
         out = out.reshape(count, *field.memory_shape)
         return np.moveaxis(out, -1, 1) if field.channels_last else out
 
@@ -69,8 +69,8 @@ class Reader:
 
     def __init__(self, fields: Fields, fitted: Fitted) -> None:
         self.fields = fields
-        self._readers = {name: FieldReader(field, fitted) for name, field in fields.items()}
-        sizes = [reader.sample_bytes for reader in self._readers.values()]
+        self.by_field = {name: FieldReader(field, fitted) for name, field in fields.items()}
+        sizes = [reader.sample_bytes for reader in self.by_field.values()]
         self.small_bytes = sum(size for size in sizes if size < _LARGE)
         self.large_bytes = sum(sizes) - self.small_bytes
 
@@ -81,8 +81,8 @@ class Reader:
 
     def block(self, arrays: Mapping[str, StoredArray], chunk: Integers, row: Integers) -> Block:
         """The samples at these rows of these chunks."""
-        reads = {n: partial(self._readers[n].read, runs, chunk) for n, runs in self.locate(arrays, chunk, row).items()}
-        ready = {n: read(0, len(chunk)) for n, read in reads.items() if self._readers[n].sample_bytes < _LARGE}
+        reads = {n: partial(self.by_field[n].read, runs, chunk) for n, runs in self.locate(arrays, chunk, row).items()}
+        ready = {n: read(0, len(chunk)) for n, read in reads.items() if self.by_field[n].sample_bytes < _LARGE}
         return Block(len(chunk), ready, {name: None if name in ready else read for name, read in reads.items()})
 
     def locate(self, arrays: Mapping[str, StoredArray], chunk: Integers, row: Integers) -> dict[str, Runs]:

@@ -14,7 +14,7 @@ from pipeline.loading.order import Order, Positions
 from pipeline.loading.presence import Presence
 from pipeline.loading.reader import Block, Reader
 from pipeline.loading.sequences import Batch, Sequences
-from pipeline.loading.shards import Mask, Shards
+from pipeline.loading.shards import Arrays, Mask, Shards
 from pipeline.loading.steps import Fitted
 from pipeline.store import index
 from pipeline.store.dataset import DatasetFolder
@@ -51,10 +51,10 @@ class Samples:
         self.fields, self.name = version.fields, f"{folder.name}/{split}"
         self.packing, self._buffers = packing(version.fields), Buffers(most=24)
         self._held = folder.hold([info.index])
-        files, self._index = MappedFiles(self._held.paths), {}
+        files, self.index = MappedFiles(self._held.paths), {}
         for name, layout in index.LAYOUTS.items():
             offset, rows = np.array([block.get(name, [0, 0]) for block in info.blocks], np.int64).reshape(-1, 2).T
-            self._index[name] = StoredArray("index", layout, files, np.zeros_like(rows), offset, rows)
+            self.index[name] = StoredArray("index", layout, files, np.zeros_like(rows), offset, rows)
         self.shards, self._layouts = shards or Shards(folder, version.chunks), layouts(version.fields)
         self.reader = Reader(version.fields, fitted)
         self._presence = Presence(self.shards, self._layouts, self.shards.needed(self._layouts))
@@ -77,6 +77,11 @@ class Samples:
     def files(self) -> Mask:
         """Those that it reads, which other splits may share."""
         return self._presence.files
+
+    @property
+    def arrays(self) -> Arrays | None:
+        """Once all of its files are here."""
+        return self._presence.look()
 
     @property
     def nbytes(self) -> int:
@@ -143,7 +148,7 @@ class Samples:
 
     def _from_files(self, numbers: Positions) -> Block | Sequences:
         first, second = self._places(numbers)
-        if (arrays := self._presence.look()) is None:
+        if (arrays := self.arrays) is None:
             arrays = self.shards.arrays(self._layouts, self.shards.needed(self._layouts, self._chunks(first)))
         if self.packing:
             return Sequences(self.fields, arrays, self._buffers, first, second)
@@ -155,12 +160,12 @@ class Samples:
     def _places(self, numbers: Positions) -> tuple[Positions, Positions]:
         """Each sample's chunk and row. For sequences: all their pieces, and how many each has."""
         part = numbers // index.BLOCK
-        first, second = self._index["place"].locate(part, numbers - part * index.BLOCK).read().T.astype(np.int64, "C")
+        first, second = self.index["place"].locate(part, numbers - part * index.BLOCK).read().T.astype(np.int64, "C")
         if not self.packing:
             return first, second
         if len(second) and not 0 < second.min() <= second.max() <= self.packing[1]:
             raise StoreError("The dataset is damaged: a sequence has no pieces, or more than it has tokens.")
-        pieces = self._index["piece"].locate(np.repeat(part, second), expand(first, second)).read()
+        pieces = self.index["piece"].locate(np.repeat(part, second), expand(first, second)).read()
         return pieces.astype(np.int64), second
 
     def spread(self, count: int) -> Positions:

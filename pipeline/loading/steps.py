@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,17 @@ from pipeline.store.tables import numbers
 from pipeline.store.version import Ranges, Vocabularies
 
 Values = NDArray[Any]
-Kernel = Callable[[Values, Integers, Values], None]
-"""From stored values, and the chunk of each sample, fills its last argument. A sample is one flat row."""
+Chunks = Integers | int
+Kernel = Callable[[Values, Chunks, Values], None]
+"""From stored values, and the chunk of each sample, fills its last argument.
+
+A sample is one flat row. One that comes by itself has its own shape instead.
+"""
 
 _TABLE = 1 << 16
-_ONE = np.float32(1).view(np.uint32)
+_FEW = 8192  # Values, below which a call that starts quickly beats one that runs quickly.
+_BITS = np.dtype(np.uint32)
+_ONE = np.float32(1).view(_BITS).item()
 _TILE = 8192  # Values. numpy copies shorter rows into a buffer to broadcast over them, so several are taken as one.
 
 
@@ -39,27 +46,42 @@ def kernel(field: Field, fitted: Fitted) -> Kernel | None:
         case Lookup(text=True):
             return _TextIds(field, fitted.ids)
         case Lookup() as step if fitted.vocabularies:
-            return partial(_number_ids, field, [_Ids(step, fitted.vocabularies[n]) for n in field.kept or step.names])
+            columns = [_Ids(step, fitted.vocabularies[name]) for name in field.kept or step.names]
+            if not step.columns:
+                return columns[0]
+            return partial(_each_column, len(step.columns), _places(field.columns, step.columns), columns)
         case Scale() as step:
             return _Scaling(field, step, fitted.ranges)
         case Affine() as step:
-            return partial(_affine, step)
+            return _affine(step, np.dtype(field.dtype))
     return None if field.layout.dtype == field.dtype else _cast
 
 
-def _cast(values: Values, chunk: Integers, out: Values) -> None:
-    np.copyto(out, values, casting="unsafe")
+def _cast(values: Values, chunk: Chunks, out: Values) -> None:
+    out[...] = values
 
 
-def _affine(step: Affine, values: Values, chunk: Integers, out: Values) -> None:
-    if out.dtype not in (np.float32, np.float64):  # Such a type may hold the result, but not the value or the scale.
+def _affine(step: Affine, dtype: np.dtype[Any]) -> Kernel:
+    def exactly(values: Values, chunk: Chunks, out: Values) -> None:
         exact = values * np.float64(step.scale) + step.shift
-        return _cast(exact if out.dtype.kind == "f" else np.rint(exact), chunk, out)
-    with np.errstate():  # Restores the size of numpy's casting buffer, which by default overflows the L1 cache.
-        np.setbufsize(4096)
-        np.multiply(values, out.dtype.type(step.scale), out=out, dtype=out.dtype)
-    if step.shift:
-        out += step.shift
+        _cast(exact if dtype.kind == "f" else np.rint(exact), chunk, out)
+
+    if dtype not in (np.float32, np.float64):  # Such a type may hold the result, but not the value or the scale.
+        return exactly
+    scale, shift = np.array(step.scale, dtype), np.array(step.shift, dtype)
+
+    def quickly(values: Values, chunk: Chunks, out: Values) -> None:
+        if out.size < _FEW:
+            _cast(values, chunk, out)
+            out *= scale
+        else:
+            with np.errstate():  # Restores the size of numpy's casting buffer, which by default overflows the L1 cache.
+                np.setbufsize(4096)
+                np.multiply(values, scale, out=out, dtype=dtype)
+        if step.shift:
+            out += shift
+
+    return quickly
 
 
 def _places(names: tuple[str, ...], among: tuple[str, ...]) -> list[int]:
@@ -67,10 +89,20 @@ def _places(names: tuple[str, ...], among: tuple[str, ...]) -> list[int]:
     return [place[name] for name in names]
 
 
-def _number_ids(field: Field, columns: list["_Ids"], values: Values, chunk: Integers, out: Values) -> None:
-    values, out = values.reshape(-1, len(field.stored_columns) or 1), out.reshape(-1, len(columns))
-    for at, place in enumerate(_places(field.columns, field.stored_columns) or [0]):
-        columns[at].fill(values[:, place], out[:, at])
+def _each_column(
+    stored: int, places: list[int], kernels: list["_Ids"], values: Values, chunk: Chunks, out: Values
+) -> None:
+    values, out = values.reshape(-1, stored), out.reshape(-1, len(places))
+    for at, place in enumerate(places):
+        kernels[at](values[:, place], chunk, out[:, at])
+
+
+def _least(values: Values) -> Any:
+    return values.item(values.argmin()) if values.size < _FEW else values.min()
+
+
+def _most(values: Values) -> Any:
+    return values.item(values.argmax()) if values.size < _FEW else values.max()
 
 
 class _Ids:
@@ -85,9 +117,9 @@ class _Ids:
         self._table[values[small]] = ids[small]
         self._has_large = bool((values >= _TABLE).any())
 
-    def fill(self, values: Values, out: Values) -> None:
-        self._table.take(values, out=out, mode="clip")
-        if values.size and (values.min() < 0 or (self._has_large and values.max() >= _TABLE)):
+    def __call__(self, values: Values, chunk: Chunks, out: Values) -> None:
+        self._table.take(values, None, out, "clip")
+        if values.size and (_least(values) < 0 or (self._has_large and _most(values) >= _TABLE)):
             rare = (values < 0) | (values >= _TABLE)
             out[rare] = self._search(values[rare])
 
@@ -110,9 +142,9 @@ class _TextIds:
         self._stored = len(field.step.names)
         self._kept = _places(field.kept, field.stored_columns) if field.kept else slice(None)
 
-    def __call__(self, values: Values, chunk: Integers, out: Values) -> None:
-        codes = values.reshape(len(values), -1, self._stored)[..., self._kept]
-        entries = codes + self._starts.take(chunk, axis=0)[:, None]
+    def __call__(self, values: Values, chunk: Chunks, out: Values) -> None:
+        starts = self._starts.take(chunk, axis=0)[..., None, :]
+        entries = values.reshape(*starts.shape[:-2], -1, self._stored)[..., self._kept] + starts
         self._ids.take(entries.reshape(out.shape), out=out, mode="clip")
 
 
@@ -120,7 +152,7 @@ class _Scaling:
     def __init__(self, field: Field, step: Scale, ranges: Ranges) -> None:
         columns, wide = field.columns, [name for name in step.wide if name in field.columns]
         self._stored = len(step.columns) + len(step.wide)
-        self._kept = _places(columns, step.columns) if field.kept else slice(len(columns))
+        self._kept = _places(columns, step.columns) if field.kept else slice(len(columns)) if wide else None
         self._wide, self._rests = (
             _places(tuple(wide), columns),
             np.add(_places(tuple(wide), step.wide), len(step.columns)),
@@ -133,34 +165,41 @@ class _Scaling:
         origin, size = {"minmax": (low, high - low), "standard": (mean, std)}.get(self._method, (0 * low, 0 * low + 1))
         size[size <= np.finfo(np.float32).eps] = np.inf
         self._origin_rest = (origin - origin.astype(np.float32))[self._wide].astype(np.float32)
-        repeats = -(-_TILE // len(columns))
-        self._origin, self._size, self._mean = (
-            np.tile(each.astype(np.float32), repeats) for each in (origin, size, (mean - origin) / size)
-        )
+        self._mean = ((mean - origin) / size).astype(np.float32)
+        self._subtract = _by_column(np.subtract, origin)
+        self._divide = _by_column(np.divide, size) if self._method in ("minmax", "standard") else None
+        self._is_unit = self._method == "minmax" and field.dtype == "float32"
 
-    def __call__(self, values: Values, chunk: Integers, out: Values) -> None:
-        values = values.reshape(-1, self._stored)
-        scaled = values[:, self._kept]
-        out = out.reshape(len(values), scaled.shape[-1])
-        _by_column(np.subtract, scaled, self._origin, out)
+    def __call__(self, values: Values, chunk: Chunks, out: Values) -> None:
+        if values.ndim > 1:
+            values, out = values.reshape(-1, self._stored), out.reshape(-1, len(self._mean))
+        self._subtract(values if self._kept is None else values[..., self._kept], out)
         if self._wide:
-            out[:, self._wide] += values[:, self._rests] - self._origin_rest
-        if self._method in ("minmax", "standard"):
-            _by_column(np.divide, out, self._size, out)
+            out[..., self._wide] += values[..., self._rests] - self._origin_rest
+        if self._divide:
+            self._divide(out, out)
         if self._method == "raw" or not out.size:
             return
-        if self._method == "minmax" and out.dtype == np.float32 and out.view(np.uint32).max() <= _ONE:
+        if self._is_unit and _most(out.view(_BITS)) <= _ONE:
             return  # As integers, negative numbers and NaN are above 1 too, so one pass rules out all three.
-        if np.isnan(least := out.min()):
-            np.copyto(out, self._mean[: out.shape[-1]], where=np.isnan(out))
-        if self._method == "minmax" and not (least >= 0 and out.max() <= 1):
+        if isnan(least := _least(out)):
+            np.copyto(out, self._mean, where=np.isnan(out))
+        if self._method == "minmax" and not (least >= 0 and _most(out) <= 1):
             np.clip(out, 0, 1, out=out)
 
 
-def _by_column(operation: np.ufunc, values: Values, tiled: Values, out: Values) -> None:
-    width = out.shape[-1]
-    bulk = len(out) - len(out) % (len(tiled) // width)
-    if bulk:
-        operation(values[:bulk].reshape(-1, len(tiled)), tiled, out=out[:bulk].reshape(-1, len(tiled)))
-    if bulk < len(out):
-        operation(values[bulk:], tiled[: out[bulk:].size].reshape(-1, width), out=out[bulk:])
+def _by_column(operation: np.ufunc, row: Values) -> Callable[[Values, Values], None]:
+    """What applies it to each row of values and this one."""
+    row = row.astype(np.float32)
+    tiled = np.tile(row, repeats := -(-_TILE // len(row)))
+
+    def apply(values: Values, out: Values) -> None:
+        if out.ndim == 1:
+            operation(values, row, out)
+            return
+        if bulk := len(out) - len(out) % repeats:
+            operation(values[:bulk].reshape(-1, len(tiled)), tiled, out[:bulk].reshape(-1, len(tiled)))
+        if bulk < len(out):
+            operation(values[bulk:], tiled[: out[bulk:].size].reshape(-1, len(row)), out[bulk:])
+
+    return apply

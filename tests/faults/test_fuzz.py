@@ -101,6 +101,7 @@ def test_configs(tmp_path):
 def read_all(folder):
     bundle = load_bundle(folder, batch_size=5)
     return [
+        [each.numpy().tobytes() for side in bundle.train_loader.dataset[-1] for each in side.values()],
         bundle.manifest.records(bundle.manifest.metadata).to_pydict(),
         [{n: each.numpy().tobytes() for n, each in (x | y).items()} for x, y in islice(bundle.train_loader, 20)],
     ]

@@ -135,6 +135,8 @@ def test_a_damaged_index_is_an_error_and_no_crash(copy, junk):
     path.write_bytes(junk * path.stat().st_size)
     with pytest.raises(PipelineError, match="damaged"):
         list(load_bundle(copy).train_loader)
+    with pytest.raises(PipelineError, match="damaged"):
+        load_bundle(copy).train_loader.dataset[5]
 
 
 def test_a_later_format_is_refused(copy):

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from pipeline import Chunk, Field, Lookup, Recipe, Record, Span, Unit
+from pipeline import Affine, Chunk, Field, Lookup, Recipe, Record, Scale, Span, Unit
 
 
 class Scripted(Recipe):
@@ -67,3 +67,43 @@ class Wide(Recipe):
         numbers = np.arange(first, first + count)
         records = [Record(f"{n:06}", keys={"own": str(first)}) for n in numbers]
         yield Chunk(records, {"features": np.repeat(numbers.astype("float32")[:, None], 4096, 1), "kind": numbers % 3})
+
+
+class Odd(Recipe):
+    """Each kind of step and span, in shapes that no recipe of ours has. A file holds a seed."""
+
+    def units(self, source):
+        return [Unit(file.name, {"seed": file}) for file in source.files]
+
+    def fields(self):
+        grid, run = Span("start", -1, 3, 2, 4), Span("start", length=2)
+        return {
+            "grid": Field("whole", "int64", (2, 3), span=grid),
+            "flat": Field("whole", "int64", (6,), span=grid, step=Lookup("whole")),
+            "turned": Field(
+                "bytes", "float32", (3, 2), span=run, step=Affine(0.3, -1), stored="uint8", channels_last=True
+            ),
+            "half": Field("bytes", "float16", (2, 3), span=run, step=Affine(0.1), stored="uint8"),
+            "scaled": Field("real", "float32", (2, 2), span=run, step=Scale(("a", "b"), wide=("b",))),
+            "level": Field("level", "float64", (1,), step=Scale(("c",), "standard")),
+            "pairs": Field("pairs", "int64", (2, 2), span=run, step=Lookup(("left", "right"))),
+            "words": Field("words", "int64", (2,), span=run, step=Lookup("words", text=True)),
+            "word": Field("words", "int64", target=True, span=Span("start"), step=Lookup("words", text=True)),
+            "one": Field("one", "float32", target=True, step=Affine(2), stored="int16"),
+            "flag": Field("flag", "bool", target=True),
+        }
+
+    def encode(self, unit):
+        random = np.random.default_rng(int(unit.files["seed"].read_bytes()))
+        arrays = {
+            "start": random.integers(1, 20, 12),
+            "whole": random.choice([-3, 0, 5, 70_000, random.integers(10**6)], 30),
+            "bytes": random.integers(256, size=(30, 3), dtype=np.uint8),
+            "real": random.choice([np.nan, *random.normal(size=9)], (30, 3)).astype(np.float32),
+            "level": random.normal(size=(12, 1)).astype(np.float32),
+            "pairs": random.integers(-2, 40, (30, 2)),
+            "words": list(map(str, random.integers(50, size=30))),
+            "one": random.integers(-99, 99, 12, dtype=np.int16),
+            "flag": random.random(12) < 0.5,
+        }
+        yield Chunk([Record(samples=12)], arrays)

@@ -1,0 +1,80 @@
+"""One sample at a time. The calls that a block shares among thousands would take ten times as long as the reading."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pipeline.errors import as_declared
+from pipeline.loading.memory import StoredArray
+from pipeline.loading.mixing import Mixture
+from pipeline.loading.reader import FieldReader
+from pipeline.loading.samples import Samples
+from pipeline.store.index import BLOCK
+
+Tensors = dict[str, torch.Tensor]
+Pair = tuple[Tensors, Tensors]
+Single = Callable[[int], Pair]
+
+
+def singly(samples: Samples | Mixture) -> Single | None:
+    """What reads a sample by its number. None for sequences, and while some files are still to come."""
+    if samples.packing or any(part.arrays is None for part in samples.parts):
+        return None
+    with as_declared():
+        parts = [_sample(part) for part in samples.parts]
+    starts = [0, *accumulate(map(len, samples.parts))]
+
+    def mixed(number: int) -> Pair:
+        part = bisect_right(starts, number) - 1
+        return parts[part](number - starts[part])
+
+    return mixed if len(parts) > 1 else parts[0]
+
+
+def _sample(samples: Samples) -> Single:
+    arrays: Mapping[str, StoredArray] = samples.arrays or {}
+    starts = {name: field.span.start if field.span else None for name, field in samples.fields.items()}
+    order = [None, *{each for each in starts.values() if each}]
+    place, finders, own = (
+        samples.index["place"].singly(),
+        [arrays[each].singly() for each in order if each],
+        torch.from_numpy,
+    )
+    fields = [
+        (field.target, name, _field(samples.reader.by_field[name], arrays[field.array]), order.index(starts[name]))
+        for name, field in samples.fields.items()
+    ]
+
+    def read(number: int) -> Pair:
+        try:
+            chunk, row = place(number // BLOCK, number % BLOCK).tolist()
+            rows = [row]
+            sample: Pair = {}, {}
+            for find in finders:
+                rows.append(find(chunk, row).item())
+            for side, name, values, start in fields:
+                sample[side][name] = own(values(chunk, rows[start]))
+        except Exception:
+            with as_declared():  # Entering it for each sample would cost a tenth.
+                raise
+        return sample
+
+    return read
+
+
+def _field(reader: FieldReader, array: StoredArray) -> Callable[[int, int], NDArray[Any]]:
+    """What reads the values that start at a row of a chunk."""
+    field, kernel, shape = reader.field, reader.kernel, reader.field.memory_shape
+    dtype, stored = np.dtype(field.dtype), array.singly(field.span, shape[: field.span.axes if field.span else 0])
+
+    def finished(chunk: int, start: int) -> NDArray[Any]:
+        kernel(stored(chunk, start), chunk, out := np.empty(shape, dtype))  # type: ignore[misc]
+        return out
+
+    read, axes = finished if kernel else stored, (-1, *range(len(shape) - 1))
+    return (lambda chunk, start: read(chunk, start).transpose(axes)) if field.channels_last else read
