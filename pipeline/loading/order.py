@@ -73,18 +73,22 @@ def permute(values: Positions, size: int, key: str) -> Positions:
     return result
 
 
-def _feistel(values: Positions, side: int, tables: NDArray[np.uint64]) -> Positions:
-    high = values // side
-    left, right = high.view(np.uint64), (values - high * side).view(np.uint64)
+def _feistel(values: Positions, side: int, tables: list[Positions]) -> Positions:
+    """The halves count modulo `side`, but are reduced only at the end."""
+    left = values // side
+    right = values - left * side
     for table in tables:
-        mixed = table.take(right.view(np.int64))
-        mixed += left
-        # Modulo `side` without dividing: the subtraction wraps to a huge number where none is due.
-        left, right = right, np.minimum(mixed, mixed - np.uint64(side), out=mixed)
-    return (left * np.uint64(side) + right).view(np.int64)
+        left += table.take(right)
+        left, right = right, left
+    left -= left // side * side + right // side
+    left *= side
+    left += right
+    return left
 
 
 @lru_cache(maxsize=16)
-def _round_tables(side: int, key: str) -> NDArray[np.uint64]:
+def _round_tables(side: int, key: str) -> list[Positions]:
+    """Each repeats as far as a half may have grown by its round."""
     noise = np.frombuffer(hashlib.shake_128(key.encode()).digest(_ROUNDS * side * 4), "<u4")
-    return (noise.astype(np.uint64) % side).reshape(_ROUNDS, side)
+    rounds = (noise.astype(np.int64) % side).reshape(_ROUNDS, side)
+    return [np.tile(table, (at + 3) // 2) for at, table in enumerate(rounds)]
