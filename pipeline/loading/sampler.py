@@ -26,6 +26,9 @@ class Pass:
     delivered: int = 0
     ended: bool = False
 
+    def tickets(self) -> Iterator["Ticket"]:
+        return (Ticket(self.epoch, self.plan.batch(step)) for step in range(self.plan.steps))
+
 
 class Ticket(NamedTuple):
     """All that a worker needs to make one batch."""
@@ -59,12 +62,8 @@ class EpochSampler(DistributedSampler[int]):
         return sum(stretch.stop - stretch.start for stretch in self.plan().stretches())
 
     def __iter__(self) -> Iterator[int]:
-        for ticket in self.tickets():
+        for ticket in self.begin().tickets():
             yield from self._chain.numbers(*ticket).tolist()
-
-    def tickets(self) -> Iterator[Ticket]:
-        this = self.begin()
-        yield from (Ticket(this.epoch, this.plan.batch(step)) for step in range(this.plan.steps))
 
     def set_epoch(self, epoch: int) -> None:
         self._next_epoch, self.current = operator.index(epoch), None
@@ -73,10 +72,10 @@ class EpochSampler(DistributedSampler[int]):
     def _start_of(self, epoch: int) -> int:
         return self._resumed[1] if self._resumed and self._resumed[0] == epoch else 0
 
-    def begin(self) -> Pass:
+    def begin(self, whole: bool = False) -> Pass:
         self._agree()
         epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
-        self.current = Pass(epoch, plan := self.plan(self._start_of(epoch)), self._resumed)
+        self.current = Pass(epoch, plan := self.plan(0 if whole else self._start_of(epoch)), self._resumed)
         if plan.left_out and not plan.drop_last:
             warnings.warn(
                 f"{plan.world} ranks can't share the last {plan.left_out} samples of this epoch, which are left out.",
@@ -142,4 +141,7 @@ class Tickets:
         return self.sampler.plan().steps
 
     def __iter__(self) -> Iterator[Ticket]:
-        return self.sampler.tickets()
+        """Of a whole epoch, even a resumed one: the caller counts what it skips from the start."""
+        yield from (this := self.sampler.begin(whole=True)).tickets()
+        this.delivered = this.plan.steps
+        self.sampler.end(this)

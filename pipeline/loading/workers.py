@@ -102,7 +102,7 @@ class Workers:
             warnings.filterwarnings("ignore", "This DataLoader will create")
             loader, self._idle = self._start() if self._idle is None else self._idle, None  # Passes never share them.
             assert isinstance(loader.sampler, _Queue)
-            loader.sampler.tickets = (Ticket(this.epoch, this.plan.batch(step)) for step in range(this.plan.steps))
+            loader.sampler.tickets = this.tickets()
             results: Any = iter(loader)
         keep = self._settings.persistent_workers
         try:

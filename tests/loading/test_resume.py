@@ -143,3 +143,16 @@ def test_a_pass_does_not_seem_finished_after_an_error(train):
 def test_a_loader_with_idle_workers_can_be_copied(train):
     loader = train.batch(100).map(same).loader(num_workers=1, persistent_workers=True)
     assert flat(loader) == flat(deepcopy(loader))
+
+
+@pytest.mark.parametrize("loads_state", [False, True])
+def test_accelerate_skips_from_the_start_of_the_epoch_and_the_next_one_follows(rows, loads_state):
+    from accelerate import skip_first_batches
+
+    whole, stopped, loader = (load_bundle(rows.store, batch_size=16).train_loader for _ in range(3))
+    list(islice(stopped, 5))
+    if loads_state:
+        loader.load_state_dict(stopped.state_dict())
+    assert numbers(skip_first_batches(loader, 5)) == numbers(whole)[5:]
+    assert loader.state_dict() == whole.state_dict()
+    assert numbers(loader) == numbers(whole)

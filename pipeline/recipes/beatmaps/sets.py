@@ -95,7 +95,8 @@ def find_audio(names: list[str], chart: str, written: str) -> str:
     if wanted in names and wanted.lower().endswith(_AUDIO):
         return wanted
     for name in names:
-        if caseless(name) == caseless(wanted) and name.lower().endswith(_AUDIO):
+        western = name.encode("cp932", "backslashreplace").decode("cp850")  # Its accents may have passed for Shift JIS.
+        if caseless(wanted) in (caseless(name), caseless(western)) and name.lower().endswith(_AUDIO):
             return name
     raise Failed(f"audio missing: {written!r} is not among the set's .mp3, .ogg, .wav and .flac files")
 

@@ -112,6 +112,14 @@ def test_every_chart_of_an_archive_has_a_row_however_its_name_is_saved(lenient):
     assert outcomes(lenient) == {f"set.osz/{name}.osu": "kept: None" for name in names}
 
 
+def test_audio_is_found_where_windows_zipped_its_accents_in_a_western_code_page(lenient):
+    with zipfile.ZipFile(path := lenient.source / "set.osz", "w") as archive:
+        archive.write(write_set(lenient.root / "set") / "audio.wav", "Pok@mon.wav")
+        archive.writestr("a.osu", chart(taps(0), AudioFilename="Pokémon.wav"))
+    path.write_bytes(path.read_bytes().replace(b"Pok@mon", "Pokémon".encode("cp850")))
+    assert outcomes(lenient) == {"set.osz/a.osu": "kept: None"}
+
+
 def test_related_charts_are_joined_through_any_key(lenient):
     sets = {
         "a": (1, {"Title": "Blue  Zenith", "Artist": "xi"}),
