@@ -70,10 +70,12 @@ def prepare(
         raise ConfigError("A script's cache holds no preprocessing to repeat. Rebuild it with the beatmaps recipe.")
     settings = {"batch_size": manifest.folder.loader_settings().batch_size, "world_size": 1, **settings}
     home = Path(os.path.abspath(os.environ.get("PIPELINE_CONFIG") or "pipeline.yaml"))  # Users' recipes lie beside it.
-    stored = {name: value for name, value in version.options.items() if f'"{MASKED}"' not in json.dumps(value)}
+    secrets = {name for name, value in version.options.items() if f'"{MASKED}"' in json.dumps(value)}
+    if (secrets := secrets.difference(options or ())) and ":" in version.recipe:  # Only a user's recipe can have any.
+        raise ConfigError(f"The store keeps no secrets, so pass these in `options` again: {listing(sorted(secrets))}.")
     with tempfile.TemporaryDirectory() as scratch:
         dataset = {"recipe": version.recipe, "source": _patterns(source, Path(scratch)), "split": {"val": 0}}
-        dataset |= {"options": {**stored, **(options or {})}, "checks": dict.fromkeys(_CHECKS, "off")}
+        dataset |= {"options": {**version.options, **(options or {})}, "checks": dict.fromkeys(_CHECKS, "off")}
         build = Build(
             project_of({"store": f"{scratch}/store", "datasets": {"input": dataset}}, home), "input", serving=version
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from pipeline.build import catalog, fitted, samples, shards
+from pipeline.build import cache_index, catalog, fitted, samples, shards, splits
 from pipeline.build.context import Build
 from pipeline.build.draft import draft
 from pipeline.build.integrity import damaged
@@ -61,7 +61,7 @@ def _whole(build: Build, manifest: bytes | None) -> Version | None:
 
 def _write_tables(build: Build) -> Version:
     """All of a version but its `manifest.json`, without which it does not exist."""
-    for step in (shards.STEP, samples.STEP, fitted.STEP):
+    for step in (shards.STEP, cache_index.STEP, splits.STEP, samples.STEP, fitted.STEP):
         step.check_seal(build)
     files, version = build.folder.files, draft(build)
     # In a bucket another builder may be writing this very version. Neither may replace a file that the other names.

@@ -145,8 +145,9 @@ class TableStep(Step):
 
     def _make(self, build: Build, inputs: str) -> Stamp:
         sweep(build.folder.work)
-        unseal(path := build.table_path(self.name))
+        path = build.table_path(self.name)
         if not self.looks_outside:  # Its stamp would vouch for the files that are now written beside it.
+            unseal(path)
             path.unlink(missing_ok=True)
         with StampedWriter(path) as writer:
             output = self.compute(build, writer.add)

@@ -1,6 +1,6 @@
 """The reader, as PyTorch's `DataLoader`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import partial
 from itertools import chain as joined
 from itertools import islice
@@ -29,11 +29,21 @@ from pipeline.loading.workers import Workers, as_it_is
 T = TypeVar("T")
 
 
-def _unless_ended(begun: list[Pass]) -> Iterator[Any]:
+def _unless_ended(begun: list[Pass]) -> Generator[Any, None, None]:
     """A caller who catches a map's error, and asks for more, would otherwise take the epoch for finished."""
     if not any(this.ended for this in begun):
         raise PipelineError("This pass can't go on after an error. Catch it within the map, or begin another pass.")
     yield from ()
+
+
+class _Closable(joined):  # type: ignore[type-arg]
+    """Generators end to end, with no Python code of its own for each item."""
+
+    parts: tuple[Generator[Any, None, None], ...]
+
+    def close(self) -> None:
+        for each in self.parts:
+            each.close()
 
 
 class Loader(DataLoader[Any]):
@@ -104,9 +114,11 @@ class Loader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         begun = list[Pass]()
-        return joined(self._pass(begun), _unless_ended(begun))
+        batches = _Closable(*(parts := (self._pass(begun), _unless_ended(begun))))
+        batches.parts = parts
+        return batches
 
-    def _pass(self, begun: list[Pass]) -> Iterator[Any]:
+    def _pass(self, begun: list[Pass]) -> Generator[Any, None, None]:
         sampler = self.sampler
         begun.append(this := sampler.begin())  # Only once the first batch is asked for.
         batches = self._batches(this)

@@ -163,8 +163,10 @@ class StoredArray:
         first += self._starts.take(piece)
         return Runs(self, first, span)
 
-    def singly(self, span: Span | None = None, shape: tuple[int, ...] = ()) -> Callable[[int, int], NDArray[Any]]:
-        """What does `locate` and `read` for one sample. `shape` is what its rows are given."""
+    def singly(
+        self, span: Span | None = None, shape: tuple[int, ...] | None = None
+    ) -> Callable[[int, int], NDArray[Any]]:
+        """What does `locate` and `read` for one sample, and gives it that shape, or else its own."""
         span, size = span or _ONE_ROW, self.row_bytes
         room, starts, shift, pieces = self._room(span).data, self._starts.data, span.offset, len(self._starts)
         rows = [(n, stride) for n, stride in ((span.runs, span.step * size), (span.length, size)) if n is not None]
@@ -176,8 +178,7 @@ class StoredArray:
                 raise self._outside()
             return view[starts[piece] + row * size, ...].copy()
 
-        shape += self._shape
-        return read if view.shape[1:] == shape else lambda piece, start: read(piece, start).reshape(shape)
+        return read if shape in (None, view.shape[1:]) else lambda piece, start: read(piece, start).reshape(shape)
 
     def _room(self, span: Span) -> NDArray[np.uint64]:
         """At how many rows of each piece it can start."""

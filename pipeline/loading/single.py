@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import from_numpy
 
 from pipeline.errors import as_declared
 from pipeline.loading.memory import StoredArray
@@ -40,11 +41,8 @@ def _sample(samples: Samples) -> Single:
     arrays: Mapping[str, StoredArray] = samples.arrays or {}
     starts = {name: field.span.start if field.span else None for name, field in samples.fields.items()}
     order = [None, *{each for each in starts.values() if each}]
-    place, finders, own = (
-        samples.index["place"].singly(),
-        [arrays[each].singly() for each in order if each],
-        torch.from_numpy,
-    )
+    place = samples.index["place"].singly()
+    finders = [arrays[each].singly() for each in order if each]
     fields = [
         (field.target, name, _field(samples.reader.by_field[name], arrays[field.array]), order.index(starts[name]))
         for name, field in samples.fields.items()
@@ -56,9 +54,9 @@ def _sample(samples: Samples) -> Single:
             rows = [row]
             sample: Pair = {}, {}
             for find in finders:
-                rows.append(find(chunk, row).item())
+                rows.append(find(chunk, row).item(0))
             for side, name, values, start in fields:
-                sample[side][name] = own(values(chunk, rows[start]))
+                sample[side][name] = from_numpy(values(chunk, rows[start]))
         except Exception:
             with as_declared():  # Entering it for each sample would cost a tenth.
                 raise
@@ -70,7 +68,8 @@ def _sample(samples: Samples) -> Single:
 def _field(reader: FieldReader, array: StoredArray) -> Callable[[int, int], NDArray[Any]]:
     """What reads the values that start at a row of a chunk."""
     field, kernel, shape = reader.field, reader.kernel, reader.field.memory_shape
-    dtype, stored = np.dtype(field.dtype), array.singly(field.span, shape[: field.span.axes if field.span else 0])
+    rows = shape[: field.span.axes if field.span else 0]
+    dtype, stored = np.dtype(field.dtype), array.singly(field.span, rows + field.layout.shape)
 
     def finished(chunk: int, start: int) -> NDArray[Any]:
         kernel(stored(chunk, start), chunk, out := np.empty(shape, dtype))  # type: ignore[misc]

@@ -171,7 +171,7 @@ class _Scaling:
         self._is_unit = self._method == "minmax" and field.dtype == "float32"
 
     def __call__(self, values: Values, chunk: Chunks, out: Values) -> None:
-        if values.ndim > 1:
+        if out.ndim != 1 or values.ndim != 1:
             values, out = values.reshape(-1, self._stored), out.reshape(-1, len(self._mean))
         self._subtract(values if self._kept is None else values[..., self._kept], out)
         if self._wide:

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline import PipelineError, load_bundle, open_manifest
-from pipeline.build import collecting, samples, splits
+from pipeline.build import collecting, samples, shards, splits
 from tests.support.damage import flipped
 from tests.support.kinds import KINDS, Project
 from tests.support.recipes import write_scripts
@@ -176,6 +176,24 @@ def test_the_indices_of_an_interrupted_build_are_not_taken_for_those_of_earlier_
         patch.setattr(samples, "_write_ledger", lambda *_: 1 / 0)
         halves.configure(split={**split, "seed": 2}).attempt()
     assert_builds_as_a_clean_store(halves.configure(split=split))
+
+
+@pytest.mark.parametrize("name", ["cache_index", "splits"])
+def test_what_later_assets_made_of_a_damaged_table_is_not_published(halves, name):
+    halves.attempt("catalog", "shards", "cache_index", "splits")
+    path = halves.store / f"work/{name}.parquet"
+    path.write_bytes(path.read_bytes().replace(b"parquet-cpp", b"parquet-bpp"))  # It still reads.
+    with pytest.raises(PipelineError, match=f"{name} may be damaged"):
+        halves.attempt("samples", "fitted", "manifest")
+    assert_builds_as_a_clean_store(halves)
+
+
+def test_a_table_that_an_interrupted_step_left_alone_can_be_published(halves, monkeypatch):
+    halves.attempt("catalog", "shards", "cache_index", "splits", "samples", "fitted")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(shards, "_encode", lambda *_: 1 / 0)
+        halves.attempt("shards")
+    assert halves.attempt("manifest").version == halves.latest
 
 
 def test_what_was_fitted_on_a_damaged_index_is_not_published(halves):

@@ -123,3 +123,16 @@ def test_frameworks_neither_shard_again_nor_lose_the_shuffle_or_their_place(rows
     for rank in range(2):
         loader = load_bundle(rows.store, batch_size=16, rank=rank, world_size=2).train_loader
         assert json.loads((tmp_path / f"seen-{rank}.json").read_text()) == numbers([*loader, *loader])
+
+
+def test_a_bundle_that_one_rank_opened_for_a_look_raises_no_alarm(rows, tmp_path):
+    program = (
+        "import pipeline, torch.distributed as dist; dist.init_process_group('gloo')\n"
+        f"dist.get_rank() or pipeline.load_bundle('{rows.store}')\n"
+        "state = None\n"
+        "for _ in range(3):\n"
+        f"    list(loader := pipeline.load_bundle('{rows.store}', resume=state).train_loader)\n"
+        "    state = loader.state_dict(); dist.barrier()"
+    )
+    codes, output = on_ranks(tmp_path, "-c", program)
+    assert codes == [0, 0], output

@@ -156,3 +156,9 @@ def test_accelerate_skips_from_the_start_of_the_epoch_and_the_next_one_follows(r
     assert numbers(skip_first_batches(loader, 5)) == numbers(whole)[5:]
     assert loader.state_dict() == whole.state_dict()
     assert numbers(loader) == numbers(whole)
+
+
+def test_a_pass_can_be_closed(rows):
+    next(batches := iter(load_bundle(rows.store).train_loader))
+    batches.close()
+    assert list(batches) == []

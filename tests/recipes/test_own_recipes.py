@@ -220,8 +220,9 @@ def test_a_secret_is_in_the_key_and_not_in_the_store(tmp_path, monkeypatch):
     assert space.read()["a"].tolist() == [6]
     assert not [path for path in space.store.rglob("*.*") if b"pepper" in path.read_bytes()]
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(PipelineError, match="salt: is required"):
+    with pytest.raises(PipelineError, match="in `options` again: salt"):
         prepare(space.store, "source/a")
+    assert [x["a"].tolist() for x in prepare(space.store, "source/a", options={"salt": {"k": ["four"]}})] == [[4]]
 
 
 def test_a_file_late_on_the_path_does_not_replace_a_module_of_its_name(tmp_path):

@@ -91,6 +91,9 @@ class Odd(Recipe):
             "word": Field("words", "int64", target=True, span=Span("start"), step=Lookup("words", text=True)),
             "one": Field("one", "float32", target=True, step=Affine(2), stored="int16"),
             "flag": Field("flag", "bool", target=True),
+            "alone": Field("level", "float32", target=True, step=Scale(("c",), "standard")),
+            "in a row": Field("square", "float32", (4,), step=Affine(3)),
+            "square": Field("square", "float32", (2, 2)),
         }
 
     def encode(self, unit):
@@ -104,6 +107,7 @@ class Odd(Recipe):
             "pairs": random.integers(-2, 40, (30, 2)),
             "words": list(map(str, random.integers(50, size=30))),
             "one": random.integers(-99, 99, 12, dtype=np.int16),
+            "square": random.random((12, 2, 2), np.float32),
             "flag": random.random(12) < 0.5,
         }
         yield Chunk([Record(samples=12)], arrays)
