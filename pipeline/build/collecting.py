@@ -1,6 +1,7 @@
 """`pipeline gc`: deletes old versions, and the shards that nothing needs."""
 
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -16,7 +17,7 @@ from pipeline.errors import StoreError
 from pipeline.store.atomic import sweep
 from pipeline.store.bucket import Listed
 from pipeline.store.chunks import stored_files
-from pipeline.store.claims import Claims, read_claims, remove
+from pipeline.store.claims import Choice, Claims, read_claims, remove
 from pipeline.store.dataset import manifest_name
 from pipeline.store.history import read_history
 from pipeline.store.version import VERSION
@@ -63,10 +64,19 @@ def _spared(build: Build, files: Files, times: dict[str, float], keep: int, clai
     return {name: reasons[name] for name in times if name in reasons}
 
 
+def _files_of(build: Build, versions: Iterable[str]) -> set[str]:
+    names = set[str]()
+    for name in versions:
+        version = build.folder.open(name)
+        files = *version.tables, *stored_files(build.folder.table(version.chunks))
+        names |= {manifest_name(name), *(file.path for file in files)}
+    return names
+
+
 def _garbage(build: Build, files: Files, kept: dict[str, str]) -> Files:
     """Finished work on today's units stays too, for a blocked or interrupted build to go on from."""
-    folder, receipts = build.folder, dict(read_receipts(build.folder))
-    needed = {file.path for name in kept for file in stored_files(folder.table(folder.open(name).chunks))}
+    receipts = dict(read_receipts(build.folder))
+    needed = _files_of(build, kept)
     own = build.table("catalog", "key")["key"].to_pylist() if build.facts("catalog") else []
     keys = pa.array(own + build.recall(KEYS, ["key"])[0], pa.string())
     needed |= {f.path for each in receipts.values() for f in stored_files(each.filter(pc.is_in(each["key"], keys)))}
@@ -89,16 +99,18 @@ def collect(build: Build, keep: int, dry_run: bool) -> dict[str, Any]:
     """Deletes nothing where a version that stays can't be read, since its shards are then unknown."""
     report: dict[str, Any] = {"dataset": build.name}
 
-    def choose(claims: Claims) -> Files:
+    def choose(claims: Claims) -> Choice:
         files = {
             n: each for home in ("shards", "versions", "exports") for n, each in build.folder.files.list(home).items()
         }
         kept = _spared(build, files, times := _last_current(build, files), keep, claims)
-        fresh = (name for name in times if _is_fresh(build, files[manifest_name(name)]))
+        fresh = [name for name in times if _is_fresh(build, files[manifest_name(name)])]
         kept = dict.fromkeys(fresh, "written in the last day") | kept
         garbage, removed = _garbage(build, files, kept), [name for name in times if name not in kept]
         report.update(kept=kept, removed=removed, bytes=sum(each.size for each in garbage.values()), dry_run=dry_run)
-        return garbage
+        # A manifest goes first, so while the doomed one is there, nothing else of its version has gone.
+        doomed = (name for name in kept if manifest_name(name) in claims.doomed and name not in fresh)
+        return Choice(garbage, _files_of(build, doomed))
 
     with build.locked():
         try:

@@ -122,7 +122,7 @@ def _store(build: Build, name: str) -> tuple[Version, Verdict]:
 def _confirm(build: Build, name: str) -> None:
     """A `gc` on another host may have been at work since the checks."""
     if build.folder.files.is_remote:
-        claim(build.folder, name)
+        claim(build.folder, name, build.say)
         if not _whole(build, build.folder.files.read(manifest_name(name))):
             raise BuildError(f"Nothing was published, since files of {name} were removed meanwhile. Build again.")
 

@@ -62,7 +62,9 @@ def run_step(build: Build, name: str) -> Outcome:
         spec = decode(run.spec.read_bytes())
         if publishing():
             origin = {"dataset": build.name, "version": version.version}
-            store.write(file, _pointed(spec, _data_paths(build, version), origin).encode())
+            pointed = _pointed(spec, _data_paths(build, version), origin).encode()
+            # A builder on another host may have published during the export.
+            store.update(file, lambda _: pointed if build.folder.latest() == version.version else None)
         facts = {"dataset": build.name, "version": version.version, "published": publishing()}
         return Outcome(digest(version.version, spec), path, version.splits["train"].samples, facts, verdicts)
 

@@ -101,9 +101,11 @@ def pin(dataset: str, name: str) -> None:
 
     with open_dataset(dataset.partition("@")[0]).locked():
         build, version = open_version(dataset)
-        claim(build.folder, version.version)
+        claim(build.folder, version.version, lambda line: click.echo(line, err=True))
         if read_claims(build.folder).doomed.keys() & {file.path for file in version.tables}:
-            raise ConfigError(f"`pipeline gc` has begun to remove version {version.version}.")
+            raise ConfigError(
+                f"`pipeline gc` has begun to remove version {version.version}. A gc that keeps it undoes that."
+            )
         build.folder.pin(name, build.folder.open(version.version).version)  # Unless a `gc` elsewhere came first.
     click.echo(f"{build.name}@{name} is version {version.version}.")
 

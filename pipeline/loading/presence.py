@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from pipeline.errors import NoRoom
 from pipeline.loading.shards import Arrays, Mask, Shards
 from pipeline.store.fields import Layout
 
@@ -21,7 +22,10 @@ class Presence:
             while (at := self._present) < len(self._awaited) and self._shards.is_here(self._awaited[at]):
                 self._present = at + 1
             if at >= len(self._awaited):
-                self.fetch()
+                try:
+                    self.fetch(wait=False)
+                except NoRoom:  # Each was here once, but others now hold the room.
+                    self._present = 0
         return self.mapped
 
     def fetch(self, wait: bool = True) -> None:

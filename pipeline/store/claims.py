@@ -8,6 +8,7 @@ import json
 import time
 import uuid
 from collections.abc import Callable, Collection
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from pipeline.store.atomic import as_json
@@ -44,28 +45,57 @@ def _change(folder: DatasetFolder, change: Callable[[Claims], None]) -> None:
     folder.files.update(_NAME, changed) if folder.files.is_remote else change(Claims({}, {}))
 
 
-def claim(folder: DatasetFolder, version: str) -> None:
+def _is_recent(doomed_at: float) -> bool:
+    return time.time() - doomed_at < DOOM_SECONDS
+
+
+def claim(folder: DatasetFolder, version: str, say: Callable[[str], None]) -> None:
     """From here on `gc` leaves the version alone, but for files that are doomed already."""
-    while time.time() - read_claims(folder).doomed.get(manifest_name(version), 0) < DOOM_SECONDS:
-        time.sleep(1)
+
+    def is_doomed() -> bool:
+        return _is_recent(read_claims(folder).doomed.get(manifest_name(version), 0))
+
+    if is_doomed():
+        say(f"waiting up to {DOOM_SECONDS} s for a gc that began to remove {version}")
+        while is_doomed():
+            time.sleep(1)
     _change(folder, lambda claims: claims.versions.update({version: time.time()}))
 
 
-def remove(folder: DatasetFolder, choose: Callable[[Claims], Collection[str]]) -> None:
-    """Deletes the files that `choose` names, and those that a killed `gc` left. It is asked again after a new claim."""
-    names: list[str] = []
+class Choice(NamedTuple):
+    garbage: Collection[str]
+    reprieved: Collection[str]
+    """The files of versions that stay, though an earlier `gc` doomed them."""
+
+
+def remove(folder: DatasetFolder, choose: Callable[[Claims], Choice]) -> None:
+    """Deletes what `choose` names, and what a killed `gc` left. It is asked again after a new claim."""
+    own: dict[str, float] = {}
+    shared: set[str] = set()
 
     def doom(claims: Claims) -> None:
-        left = [name for name in claims.doomed if not name.endswith("/manifest.json")]
-        names[:] = sorted({*choose(claims), *left})
-        claims.doomed.update(dict.fromkeys(names, time.time()))
+        garbage, reprieved = choose(claims)
+        for name, at in list(claims.doomed.items()):
+            if name in reprieved and not _is_recent(at):
+                del claims.doomed[name]
+        left = {name for name in claims.doomed if not _is_manifest(name) and name not in reprieved}
+        own.clear()
+        own.update(dict.fromkeys(sorted({*garbage, *left}), time.time()))
+        shared.update(name for name in own if _is_recent(claims.doomed.get(name, 0)))
+        claims.doomed.update(own)
 
     def forget(claims: Claims) -> None:
-        for name in names:
-            claims.doomed.pop(name, None)
+        """Not a manifest that another `gc` may still be about to delete."""
+        for name, at in own.items():
+            if not _is_manifest(name) or (name not in shared and claims.doomed.get(name) == at):
+                claims.doomed.pop(name, None)
 
     _change(folder, doom)
     # No version is ever half there, and no receipt names a shard that has gone.
-    for ending in ("/manifest.json", ""):
-        folder.files.delete(sorted((n for n in names if n.endswith(ending)), key=lambda name: "receipts/" not in name))
+    for names in (filter(_is_manifest, own), filterfalse(_is_manifest, own)):
+        folder.files.delete(sorted(names, key=lambda name: "receipts/" not in name))
     _change(folder, forget)
+
+
+def _is_manifest(name: str) -> bool:
+    return name.endswith("/manifest.json")

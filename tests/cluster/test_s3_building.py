@@ -1,15 +1,20 @@
 import json
 import time
+from unittest import mock
 
 import pandas as pd
 import pytest
 import yaml
 
 from pipeline import load_bundle, prepare
-from pipeline.build import collecting, manifest
+from pipeline.build import collecting, manifest, runs
+from pipeline.build.context import Build
+from pipeline.config.load import load_project
 from pipeline.errors import BuildError
 from pipeline.recipes.source import Source
-from pipeline.store import cache, claims
+from pipeline.store import bucket, cache, claims
+from pipeline.store.dataset import DatasetFolder
+from pipeline.store.folders import open_folder
 from tests.support.kinds import Project
 from tests.support.recipes import write_scripts
 from tests.support.services import KEY, SECRET
@@ -287,3 +292,63 @@ def test_a_source_in_no_bucket_stops_no_other_dataset(rows):
     lost, built = rows.report("build")
     assert (lost["error"], built["succeeded"]) == ("s3://nobucket/a: there is no such bucket.", True)
     assert "datasets.lost: s3://nobucket/a: there is no such bucket" in rows.pipeline("validate").stderr
+
+
+@pytest.mark.parametrize("seconds", [0, 300])
+def test_a_version_that_an_interrupted_gc_doomed_stays_whole_where_the_next_keeps_it(
+    s3, prefix, rows, aged, monkeypatch, seconds
+):
+    old, _ = rows.build().version, change(s3, prefix, rows, 50)
+    s3.put(f"{prefix}/store/data/claims.json", b"{}")
+    with monkeypatch.context() as patch:
+        patch.setattr(bucket, "delete", mock.Mock(side_effect=KeyboardInterrupt))
+        assert rows.pipeline("gc", "--keep", "0").exit_code
+    monkeypatch.setattr(claims, "DOOM_SECONDS", seconds)
+    assert old in rows.report("gc")[0]["kept"]
+    assert rows.pipeline("verify", f"data@{old}").exit_code == 0
+    if not seconds:
+        assert rows.pipeline("pin", f"data@{old}", "saved").exit_code == 0
+
+
+def test_a_builder_waits_for_a_slow_gc_though_another_has_finished(s3, prefix, rows, aged, monkeypatch, tmp_path):
+    old, _ = rows.build().version, change(s3, prefix, rows, 50)
+    s3.put(f"{prefix}/store/data/claims.json", b"{}")
+    waited = []
+
+    def rival(elsewhere):
+        elsewhere.setenv("PIPELINE_CACHE", f"{tmp_path}/rival")
+        assert rows.report("gc", "--keep", "0")[0]["removed"] == [old]
+        folder = DatasetFolder(open_folder(rows.store))
+        claims.claim(folder, old, lambda line: waited.append(elsewhere.setattr(claims, "DOOM_SECONDS", 0)))
+
+    meanwhile(monkeypatch, bucket, "delete", rival)
+    assert (rows.pipeline("gc", "--keep", "0").exit_code, len(waited)) == (0, 1)
+
+
+def test_a_slow_builder_keeps_a_later_ones_loader_settings(rows, monkeypatch, tmp_path):
+    def rival(elsewhere):
+        elsewhere.setenv("PIPELINE_CACHE", f"{tmp_path}/rival")
+        rows.configure(loader={"batch_size": 64}).build()
+
+    meanwhile(monkeypatch, manifest, "_write_tables", rival)
+    rows.build()
+    assert load_bundle(rows.store).train_loader.batch_size == 64
+
+
+def test_a_slow_export_does_not_point_a_run_at_an_older_version(s3, prefix, rows, monkeypatch, tmp_path):
+    spec = {"model": {"path": "org/name"}, "data": {"batch_size": 1}, "optimizer": {"name": "sgd", "lr": 0.1}}
+    (rows.root / "spec.yaml").write_text(yaml.safe_dump(spec))
+    rows.top["runs"] = {"tune": {"dataset": "data", "spec": "spec.yaml"}}
+    old = rows.configure().build().version
+
+    def point():
+        runs.run_step(Build(load_project(rows.config), "data"), "tune")
+
+    def rival(elsewhere):
+        elsewhere.setenv("PIPELINE_CACHE", f"{tmp_path}/rival")
+        change(s3, prefix, rows, 50)
+        point()
+
+    meanwhile(monkeypatch, runs, "_data_paths", rival)
+    point()
+    assert yaml.safe_load(s3.get(f"{prefix}/store/runs/tune.yaml"))["shardwright"]["version"] == rows.latest != old

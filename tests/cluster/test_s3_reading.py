@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import threading
 from contextlib import contextmanager, suppress
 from hashlib import sha256
@@ -168,12 +169,31 @@ def test_a_field_that_is_fitted_comes_without_the_large_one(wide, new_host, down
     assert 0 < sum(cuts[-1] - cuts[0] for url, cuts in downloads if "shards" in url) < 1_000_000
 
 
-@pytest.mark.parametrize(("buffer", "advice"), [(None, "Set `shuffle_buffer`"), (BUFFER, "lower `shuffle_buffer`")])
-def test_too_small_a_cache_is_refused_before_the_first_batch(wide, new_host, monkeypatch, buffer, advice):
+@pytest.mark.filterwarnings("ignore:With so small a buffer")
+@pytest.mark.parametrize(("buffer", "cap"), [(None, "100 MB"), (BUFFER, "100 MB"), (None, "600 MB")])
+def test_too_small_a_cache_is_refused_before_the_first_batch_with_advice_that_works(
+    wide, new_host, monkeypatch, buffer, cap
+):
     new_host()
-    monkeypatch.setenv("PIPELINE_CACHE_SIZE", "100MB")
-    with pytest.raises(PipelineError, match=advice):
+    monkeypatch.setenv("PIPELINE_CACHE_SIZE", cap)
+    with pytest.raises(PipelineError, match="shuffle_buffer") as refusal:
         next(iter(both(wide, shuffle_buffer=buffer)[0].train_loader))
+    advice = str(refusal.value).replace(",", "")
+    monkeypatch.setenv("PIPELINE_CACHE_SIZE", [cap, *re.findall(r"SIZE to (\S+ \w+)", advice)][-1])
+    remote, local = both(wide, shuffle_buffer=int(re.search(r"to about (\d+)", advice)[1]))
+    assert numbers(islice(remote.train_loader, 60)) == numbers(islice(local.train_loader, 60))
+
+
+def test_a_split_that_would_fit_alone_goes_on_streaming_beside_another_job(wide, new_host, monkeypatch):
+    new_host()
+    local = both(wide)[1].train_loader
+    size = local.dataset.chain.samples.nbytes
+    monkeypatch.setenv("PIPELINE_CACHE_SIZE", str(int(1.3 * size)))
+    monkeypatch.setattr(cache, "WAIT", 1)
+    other = cache.Lease([cache.Download("s3://bucket/other", int(0.6 * size), "0" * 64)])
+    loader = open_manifest(wide.url).split("train").batch(64).loader()
+    assert flat(loader) == flat(loader) == sorted(flat(local))
+    assert other.downloads
 
 
 def test_a_buffer_that_wastes_downloads_gets_a_warning(wide, new_host, monkeypatch):
