@@ -3,11 +3,8 @@
 import os
 import shutil
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -28,10 +25,9 @@ from benchmarks.measure import (
     report_rates,
     side_by_side,
 )
-from benchmarks.peers import PerSample, as_tensordict, indexed_by_batch
+from benchmarks.peers import PerSample, as_tensordict, indexed_by_batch, race_bare_loop
 from benchmarks.songs import library
 from pipeline import load_bundle, open_manifest
-from pipeline.machine import cores
 
 
 def _project(name: str, songs: Path) -> tuple[Path, Path]:
@@ -81,8 +77,7 @@ def epoch() -> None:
     race(
         "beatmaps, batch 256", ours[256], "TensorDict memmap", lambda: indexed_by_batch(mapped, 256), 2, 2, MANY_ROUNDS
     )
-    bare = {"ours": _bare_loop(ours[256]), "peer": lambda: rate(indexed_by_batch(mapped, 256), 2)}
-    report_rates("their windows alone, in a bare loop", "TensorDict memmap", side_by_side(bare, MANY_ROUNDS), None)
+    race_bare_loop("their windows alone, in a bare loop", ours[256], "audio_window", mapped)
     mapped = None
     shutil.rmtree(HOME / "tensordict")
     dataset = PerSample(store)
@@ -90,26 +85,6 @@ def epoch() -> None:
         race(f"beatmaps, batch {size}", loader, "per-sample `Dataset`", partial(DataLoader, dataset, size, True), 10)
     ceiling = side_by_side({"ours": lambda: rate(ours[256]), "peer": _plain_copies})
     report_rates("beatmaps, batch 256", "copying ready windows within RAM", ceiling, None)
-
-
-def _bare_loop(loader: Any) -> Callable[[], float]:
-    """What gathering and widening allow: each core reads its own batches, and has no order, queue or other field."""
-    samples, name = loader.dataset.chain.samples, "audio_window"
-    readers = [samples.with_fields({name: samples.fields[name]}) for _ in range(cores())]
-
-    def read(block: Any) -> int:
-        return sum(
-            consume(({name: torch.from_numpy(block.read(at, at + 256)[name])}, None))
-            for at in range(0, block.size, 256)
-        )
-
-    def run() -> float:
-        blocks = [each.block(np.random.default_rng().integers(len(samples), size=256 * 400)) for each in readers]
-        start = time.perf_counter()
-        with ThreadPoolExecutor(cores()) as pool:
-            return sum(pool.map(read, blocks)) / (time.perf_counter() - start)
-
-    return run
 
 
 def _plain_copies() -> float:

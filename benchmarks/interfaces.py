@@ -24,13 +24,14 @@ from benchmarks.measure import (
     report_rates,
     side_by_side,
 )
-from benchmarks.peers import as_tensordict, race_table
+from benchmarks.peers import as_tensordict, race_bare_loop, race_table
 from benchmarks.songs import library
 from benchmarks.tables import built_table, table
 from pipeline import load_bundle, open_manifest
 from tests.support.scripts import write_cache
 
 _MOST_EXPORTED = 1_500_000_000
+_LARGE_BATCH = 100_000  # Values.
 _MOST_BATCH = 500_000_000
 _REPORTS = ("status", "show {}", "failures {}", "diff {} latest", "verify {}", "gc")
 COLUMNS = ("data", "samples", "build", "materialize", "export", *(each.split()[0] for each in _REPORTS))
@@ -116,7 +117,10 @@ def odd_shapes() -> None:
         ("500k x 64 table, batch 4,096", usual, 4096),
     ):
         command("pipeline", "build", PIPELINE_CONFIG=config)
-        race_table(work, store, size)
+        mapped, _ = race_table(work, store, size)
+        if size * mapped["features"].shape[1] >= _LARGE_BATCH:
+            loader = load_bundle(store, batch_size=size).train_loader
+            race_bare_loop("their features alone, in a bare loop", loader, "features", mapped)
 
 
 def indexing() -> None:

@@ -2,17 +2,21 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDict
 from torch.utils.data import Dataset
 
-from benchmarks.measure import HOME, MANY_ROUNDS, race
+from benchmarks.measure import HOME, MANY_ROUNDS, consume, race, rate, report_rates, side_by_side
 from pipeline import load_bundle, open_manifest
+from pipeline.machine import cores
 
 
 def as_tensordict(store: Path, folder: Path) -> TensorDict:
@@ -38,6 +42,32 @@ def gathered(arrays: dict[str, Any], size: int) -> Iterator[tuple[Any, Any]]:
     order = torch.randperm(len(arrays["labels"])).numpy()
     for rows in (order[start : start + size] for start in range(0, len(order), size)):
         yield {name: torch.from_numpy(values.take(rows, axis=0)) for name, values in arrays.items()}, None
+
+
+def _bare_loop(loader: Any, name: str) -> Callable[[], float]:
+    """What gathering and finishing one field allow: each core reads its own batches, with no order or queue."""
+    samples, size = loader.dataset.chain.samples, loader.batch_size
+    readers = [samples.with_fields({name: samples.fields[name]}) for _ in range(cores())]
+    random, count = np.random.default_rng(), min(len(samples), 400_000) // cores()
+    step = min(count, 32768)
+
+    def read(own: Any) -> int:
+        blocks = (own.block(random.integers(len(samples), size=step)) for _ in range(-(-count // step)))
+        batches = (block.read(at, at + size)[name] for block in blocks for at in range(0, block.size, size))
+        return sum(consume(({name: torch.from_numpy(batch)}, None)) for batch in batches)
+
+    def run() -> float:
+        start = time.perf_counter()
+        with ThreadPoolExecutor(cores()) as pool:
+            return sum(pool.map(read, readers)) / (time.perf_counter() - start)
+
+    return run
+
+
+def race_bare_loop(work: str, loader: Any, name: str, mapped: TensorDict) -> None:
+    peer = partial(indexed_by_batch, mapped, loader.batch_size)
+    rates = side_by_side({"ours": _bare_loop(loader, name), "peer": lambda: rate(peer(), 2)}, MANY_ROUNDS)
+    report_rates(work, "TensorDict memmap", rates, None)
 
 
 def race_table(work: str, store: Path, size: int) -> tuple[TensorDict, dict[str, Any]]:
