@@ -104,13 +104,14 @@ def collect(build: Build, keep: int, dry_run: bool) -> dict[str, Any]:
             n: each for home in ("shards", "versions", "exports") for n, each in build.folder.files.list(home).items()
         }
         kept = _spared(build, files, times := _last_current(build, files), keep, claims)
-        fresh = [name for name in times if _is_fresh(build, files[manifest_name(name)])]
+        fresh = (name for name in times if _is_fresh(build, files[manifest_name(name)]))
         kept = dict.fromkeys(fresh, "written in the last day") | kept
         garbage, removed = _garbage(build, files, kept), [name for name in times if name not in kept]
         report.update(kept=kept, removed=removed, bytes=sum(each.size for each in garbage.values()), dry_run=dry_run)
         # A manifest goes first, so while the doomed one is there, nothing else of its version has gone.
-        doomed = (name for name in kept if manifest_name(name) in claims.doomed and name not in fresh)
-        return Choice(garbage, _files_of(build, doomed))
+        doomed = (name for name in kept if manifest_name(name) in claims.doomed)
+        exports = {name for name in files if name.startswith("exports/") and name.split("/")[1] in kept}
+        return Choice(garbage, _files_of(build, doomed) | exports)
 
     with build.locked():
         try:

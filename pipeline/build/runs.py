@@ -49,6 +49,13 @@ def spec_valid(build: Build, run: RunConfig, version: Version) -> Verdict:
 
 def run_step(build: Build, name: str) -> Outcome:
     """With PIPELINE_PUBLISH=0 it checks the version that was just built, and writes nothing."""
+    while True:  # A builder on another host may publish during the export.
+        facts = (outcome := _point(build, name)).facts
+        if not facts.get("published") or facts["version"] == build.folder.latest():
+            return outcome
+
+
+def _point(build: Build, name: str) -> Outcome:
     if (run := build.project.config.runs.get(name)) is None:
         raise ConfigError(f"The config no longer has the run {name!r}. Reload the definitions.")
     store = build.project.store
@@ -63,7 +70,6 @@ def run_step(build: Build, name: str) -> Outcome:
         if publishing():
             origin = {"dataset": build.name, "version": version.version}
             pointed = _pointed(spec, _data_paths(build, version), origin).encode()
-            # A builder on another host may have published during the export.
             store.update(file, lambda _: pointed if build.folder.latest() == version.version else None)
         facts = {"dataset": build.name, "version": version.version, "published": publishing()}
         return Outcome(digest(version.version, spec), path, version.splits["train"].samples, facts, verdicts)

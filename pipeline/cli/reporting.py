@@ -104,7 +104,7 @@ def pin(dataset: str, name: str) -> None:
         claim(build.folder, version.version, lambda line: click.echo(line, err=True))
         if read_claims(build.folder).doomed.keys() & {file.path for file in version.tables}:
             raise ConfigError(
-                f"`pipeline gc` has begun to remove version {version.version}. A gc that keeps it undoes that."
+                f"A gc began to remove {version.version}. Run `pipeline gc`, which now keeps it, and pin again."
             )
         build.folder.pin(name, build.folder.open(version.version).version)  # Unless a `gc` elsewhere came first.
     click.echo(f"{build.name}@{name} is version {version.version}.")

@@ -73,7 +73,7 @@ class Loader(DataLoader[Any]):
         sampler = EpochSampler(chain, settings.batch_size, Ranks(rank, world_size))
         super().__init__(
             SplitDataset(chain),
-            batch_sampler=Tickets(sampler),  # type: ignore[arg-type]
+            batch_sampler=Tickets(sampler, workers > 0),  # type: ignore[arg-type]
             collate_fn=as_it_is,
             num_workers=workers,
             pin_memory=settings.pin_memory and has_gpu(),

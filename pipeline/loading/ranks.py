@@ -17,12 +17,7 @@ _ADVICE = {
     "position": " Resume on every rank.",
 }
 
-_taken = Counter[str]()
-
-
-def _next_key(occasion: str) -> str:
-    _taken[occasion] += 1
-    return f"shardwright/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{occasion}/{_taken[occasion]}"
+_opened, _read = Counter[str](), Counter[str]()
 
 
 def _in_group() -> bool:
@@ -38,7 +33,7 @@ class Ranks:
         if (rank is None) != (world_size is None):
             raise ValueError("Pass both rank and world_size, or neither.")
         self._given = None if rank is None or world_size is None else _checked(rank, world_size)
-        self._agreed, self._key, self._passes = False, "", 0
+        self._key, self._passes = "", 0
 
     def find(self) -> tuple[int, int]:
         if self._given:
@@ -52,15 +47,18 @@ class Ranks:
     def agree(self, name: str, settings: dict[str, Any]) -> None:
         """The first rank to get here leaves its settings in the group's store, and the others compare theirs.
         No rank waits for another, so one that never opens this loader hangs nobody."""
-        if self._agreed or not _in_group() or self.find()[1] == 1:
+        if self._key or not _in_group() or self.find()[1] == 1:
             return
-        self._agreed = True
-        _compare(_next_key(f"opened/{name}"), name, settings)
+        _opened[name] += 1
+        self._key = f"shardwright/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{name}/{_opened[name]}"
+        _compare(self._key, name, settings)
 
     def agree_on_pass(self, name: str, epoch: int, position: int) -> None:
         """Likewise for each pass that is more than a peek."""
-        if self._agreed and _in_group():
-            self._key = self._key or _next_key(f"read/{name}")  # One rank may have opened more, just for a look.
+        if self._key and _in_group():
+            if not self._passes:  # Where one rank has opened or read more loaders, their numbers name different ones.
+                _read[name] += 1
+                self._key += f"/{_read[name]}"
             self._passes += 1
             with suppress(dist.DistError):  # The rank that holds the store may have finished.
                 _compare(f"{self._key}/{self._passes}", name, {"epoch": epoch, "position": position})

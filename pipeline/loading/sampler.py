@@ -134,14 +134,19 @@ def check_state(state: object) -> None:
 class Tickets:
     """A loader's `batch_sampler`, from which Accelerate builds the loader that skips to a checkpoint."""
 
-    def __init__(self, sampler: EpochSampler) -> None:
-        self.sampler, self.set_epoch = sampler, sampler.set_epoch
+    def __init__(self, sampler: EpochSampler, has_workers: bool) -> None:
+        self.sampler, self.set_epoch, self._has_workers = sampler, sampler.set_epoch, has_workers
 
     def __len__(self) -> int:
         return self.sampler.plan().steps
 
     def __iter__(self) -> Iterator[Ticket]:
         """Of a whole epoch, even a resumed one: the caller counts what it skips from the start."""
-        yield from (this := self.sampler.begin(whole=True)).tickets()
-        this.delivered = this.plan.steps
-        self.sampler.end(this)
+        this = self.sampler.begin(whole=True)
+        if self._has_workers:  # They take tickets early, so the state stays at the start, and passes over nothing.
+            yield from this.tickets()
+        else:
+            for ticket in this.tickets():
+                this.delivered += 1
+                yield ticket
+            self.sampler.end(this)

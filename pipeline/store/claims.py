@@ -76,7 +76,7 @@ def remove(folder: DatasetFolder, choose: Callable[[Claims], Choice]) -> None:
     def doom(claims: Claims) -> None:
         garbage, reprieved = choose(claims)
         for name, at in list(claims.doomed.items()):
-            if name in reprieved and not _is_recent(at):
+            if (name in reprieved or _is_manifest(name)) and not _is_recent(at):
                 del claims.doomed[name]
         left = {name for name in claims.doomed if not _is_manifest(name) and name not in reprieved}
         own.clear()

@@ -49,10 +49,10 @@ def publish(folder: DatasetFolder, version: str, checks: Entries, loader: Loader
 
     Builders agree on an order through the history. Each then points `latest` at its last entry, as it is then.
     """
-    overtaken = is_later = False
+    overtaken = False
 
     def extended(before: bytes | None) -> bytes | None:
-        nonlocal overtaken, is_later
+        nonlocal overtaken
         history, overtaken = _entries(before), False
         # Clocks are compared only where another has published meanwhile.
         is_later = bool(history) and start.previous != history[-1]["listed"] > start.time
@@ -67,7 +67,7 @@ def publish(folder: DatasetFolder, version: str, checks: Entries, loader: Loader
         return str(read_history(folder)[-1]["version"]).strip()
 
     folder.files.update("history.json", extended)
-    if not is_later:
+    if not overtaken:
         folder.files.write("loader.json", as_json(asdict(loader)))
     while folder.latest() != last():
         folder.files.update("latest", lambda before: f"{last()}\n".encode())

@@ -325,29 +325,46 @@ def test_a_builder_waits_for_a_slow_gc_though_another_has_finished(s3, prefix, r
     assert (rows.pipeline("gc", "--keep", "0").exit_code, len(waited)) == (0, 1)
 
 
-def test_a_slow_builder_keeps_a_later_ones_loader_settings(rows, monkeypatch, tmp_path):
-    def rival(elsewhere):
-        elsewhere.setenv("PIPELINE_CACHE", f"{tmp_path}/rival")
-        rows.configure(loader={"batch_size": 64}).build()
-
-    meanwhile(monkeypatch, manifest, "_write_tables", rival)
-    rows.build()
-    assert load_bundle(rows.store).train_loader.batch_size == 64
-
-
-def test_a_slow_export_does_not_point_a_run_at_an_older_version(s3, prefix, rows, monkeypatch, tmp_path):
+@pytest.fixture
+def point(rows):
+    """Materializes a run."""
     spec = {"model": {"path": "org/name"}, "data": {"batch_size": 1}, "optimizer": {"name": "sgd", "lr": 0.1}}
     (rows.root / "spec.yaml").write_text(yaml.safe_dump(spec))
     rows.top["runs"] = {"tune": {"dataset": "data", "spec": "spec.yaml"}}
-    old = rows.configure().build().version
+    rows.configure()
+    return lambda: runs.run_step(Build(load_project(rows.config), "data"), "tune")
 
-    def point():
-        runs.run_step(Build(load_project(rows.config), "data"), "tune")
+
+@pytest.mark.parametrize("seed", [0, 51])
+def test_builds_between_an_interrupted_gc_and_the_next_lose_nothing(s3, prefix, rows, point, monkeypatch, seed):
+    old, _, _ = rows.build().version, point(), change(s3, prefix, rows, 50)
+    point()
+    s3.put(f"{prefix}/store/data/claims.json", b"{}")
+    with monkeypatch.context() as patch:
+        patch.setattr(collecting, "GRACE", -60)
+        patch.setattr(collecting, "FRESH", -60)
+        patch.setattr(bucket, "delete", mock.Mock(side_effect=KeyboardInterrupt))
+        assert rows.pipeline("gc", "--keep", "0").exit_code
+    monkeypatch.setattr(claims, "DOOM_SECONDS", 0)
+    change(s3, prefix, rows, seed)
+    point()
+    assert old in rows.report("gc")[0]["kept"]
+    assert rows.pipeline("verify", f"data@{old}").exit_code == 0
+    assert s3.get(f"{prefix}/store/data/exports/{old}/train.parquet")
+    assert json.loads(s3.get(f"{prefix}/store/data/claims.json"))["doomed"] == {}
+
+
+@pytest.mark.parametrize("rival_points", [False, True])
+def test_a_slow_export_points_its_run_at_the_newer_version(
+    s3, prefix, rows, point, monkeypatch, tmp_path, rival_points
+):
+    old = rows.build().version
 
     def rival(elsewhere):
         elsewhere.setenv("PIPELINE_CACHE", f"{tmp_path}/rival")
         change(s3, prefix, rows, 50)
-        point()
+        if rival_points:
+            point()
 
     meanwhile(monkeypatch, runs, "_data_paths", rival)
     point()

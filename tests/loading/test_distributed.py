@@ -125,13 +125,15 @@ def test_frameworks_neither_shard_again_nor_lose_the_shuffle_or_their_place(rows
         assert json.loads((tmp_path / f"seen-{rank}.json").read_text()) == numbers([*loader, *loader])
 
 
-def test_a_bundle_that_one_rank_opened_for_a_look_raises_no_alarm(rows, tmp_path):
+@pytest.mark.parametrize("look", ["dist.get_rank() or open_it()", "it = open_it(); dist.get_rank() or list(it)"])
+def test_a_look_on_one_rank_raises_no_alarm(rows, tmp_path, look):
     program = (
         "import pipeline, torch.distributed as dist; dist.init_process_group('gloo')\n"
-        f"dist.get_rank() or pipeline.load_bundle('{rows.store}')\n"
+        f"open_it = lambda state=None: pipeline.load_bundle('{rows.store}', resume=state).train_loader\n"
+        f"{look}\n"
         "state = None\n"
         "for _ in range(3):\n"
-        f"    list(loader := pipeline.load_bundle('{rows.store}', resume=state).train_loader)\n"
+        "    list(loader := open_it(state))\n"
         "    state = loader.state_dict(); dist.barrier()"
     )
     codes, output = on_ranks(tmp_path, "-c", program)

@@ -158,6 +158,15 @@ def test_accelerate_skips_from_the_start_of_the_epoch_and_the_next_one_follows(r
     assert numbers(loader) == numbers(whole)
 
 
+@pytest.mark.parametrize(("workers", "position"), [(0, 192), (2, 0)])
+def test_a_state_from_a_pass_that_skips_is_never_ahead(rows, workers, position):
+    from accelerate import skip_first_batches
+
+    loader = load_bundle(rows.store, batch_size=16, num_workers=workers).train_loader
+    list(islice(skip_first_batches(loader, 5), 7))
+    assert (loader.state_dict()["epoch"], loader.state_dict()["position"]) == (0, position)
+
+
 def test_a_pass_can_be_closed(rows):
     next(batches := iter(load_bundle(rows.store).train_loader))
     batches.close()
