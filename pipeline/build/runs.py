@@ -51,7 +51,7 @@ def run_step(build: Build, name: str) -> Outcome:
     """With PIPELINE_PUBLISH=0 it checks the version that was just built, and writes nothing."""
     while True:  # A builder on another host may publish during the export.
         facts = (outcome := _point(build, name)).facts
-        if not facts.get("published") or facts["version"] == build.folder.latest():
+        if not facts.get("published") or facts["version"] == build.folder.open().version:
             return outcome
 
 
@@ -70,7 +70,7 @@ def _point(build: Build, name: str) -> Outcome:
         if publishing():
             origin = {"dataset": build.name, "version": version.version}
             pointed = _pointed(spec, _data_paths(build, version), origin).encode()
-            store.update(file, lambda _: pointed if build.folder.latest() == version.version else None)
+            store.update(file, lambda _: pointed if build.folder.open().version == version.version else None)
         facts = {"dataset": build.name, "version": version.version, "published": publishing()}
         return Outcome(digest(version.version, spec), path, version.splits["train"].samples, facts, verdicts)
 

@@ -52,7 +52,7 @@ class MappedFiles:
 
     def _take(self, offsets: Integers, width: int, phase: int) -> NDArray[np.uint8]:
         """Of offsets that all leave `phase` when divided by `width`. It takes a third less time than `_gather`."""
-        if (rows := self._grids.get((width, phase))) is None:
+        if (rows := self._grids.get((width, phase))) is None:  # They must be contiguous, or `take` would copy all.
             rows = self._grids[width, phase] = self._strided([(width, 1)], "|u1")[phase::width]
         return rows.take(offsets // width if width > 1 else offsets, axis=0)
 

@@ -127,6 +127,15 @@ def test_a_run_on_other_data_points_at_the_manifest(space):
     assert load_bundle(path).manifest.version == space.latest
 
 
+def test_a_run_follows_a_latest_that_was_set_to_a_pin(space):
+    write_spec(space, {})
+    version = with_run(space.configure(), same_tokenizer=False).build().version
+    space.pipeline("pin", "data", "good")
+    (space.store / "latest").write_text("good")
+    run_step(Build(load_project(space.config), "data"), "my-run")
+    assert yaml.safe_load((space.root / "store/runs/my-run.yaml").read_text())["shardwright"]["version"] == version
+
+
 def test_paths_that_a_merge_key_brings_in_are_replaced_too(space):
     (space.root / "spec.yaml").write_text(
         "paths: &paths {train: source, val: source}\n"
