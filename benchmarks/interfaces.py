@@ -14,6 +14,7 @@ from benchmarks.beatmaps import built_songs
 from benchmarks.measure import (
     HOME,
     MANY_ROUNDS,
+    built,
     cold_build,
     command,
     in_brief,
@@ -89,10 +90,10 @@ def _warm(loader: Any) -> float:
 
 def matrix() -> None:
     for name, (config, store) in _projects():
-        run, built = partial(command, PIPELINE_CONFIG=config), cold_build(config)
+        run, cold = partial(command, PIPELINE_CONFIG=config), cold_build(config)
         train, flat = (manifest := open_manifest(store)).split("train"), HOME / "flat"
         size = sum(field.sample_bytes for field in manifest.fields.values())
-        runs = [built, run("dagster", "asset", "materialize", "-m", "pipeline.definitions", "--select", "*")]
+        runs = [cold, run("dagster", "asset", "materialize", "-m", "pipeline.definitions", "--select", "*")]
         runs += [size * len(train) < _MOST_EXPORTED and run("pipeline", "export", store.name, "--to", flat)]
         runs += [run("pipeline", *words.format(store.name).split()) for words in _REPORTS]
         shutil.rmtree(flat, ignore_errors=True)
@@ -124,7 +125,8 @@ def odd_shapes() -> None:
 
 
 def indexing() -> None:
-    for name, store in (("500k x 64 table", built_table(500_000, 64)), ("beatmaps", built_songs())):
+    stores = {"500k x 64 table": built_table(500_000, 64), "beatmaps": built_songs()}
+    for name, store in (stores | {"packed text": built(*text.documents())}).items():
         both = {"ours": load_bundle(store).train_loader.dataset, "peer": as_tensordict(store, HOME / "tensordict")}
         for way, in_order in (("in order", True), ("at random", False)):
             rates = side_by_side({who: partial(_by_index, each, in_order) for who, each in both.items()}, MANY_ROUNDS)

@@ -55,7 +55,7 @@ class SplitDataset(Dataset[Any]):
             last = len(rows) or 1
             count = self._walked = min(self._walked + last, self._most_ahead) if number == start + last else 1
             single = self._single = self._single or singly(self.chain.samples)
-            if single and count < _LEAST_AHEAD:
+            if single and (count < _LEAST_AHEAD or self.chain.samples.packing):  # Sequences differ in length.
                 self._ahead = number, ()
                 return self._mapped(number, single(number)) if self.chain.sample_maps else single(number)
             self._ahead = start, rows = number, self._rows(range(number, min(number + count, self._size)))

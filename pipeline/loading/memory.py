@@ -180,6 +180,22 @@ class StoredArray:
 
         return read if shape in (None, view.shape[1:]) else lambda piece, start: read(piece, start).reshape(shape)
 
+    def joining(self) -> Callable[..., NDArray[Any]]:
+        """What does `ragged` for one sample's few runs."""
+        rows, starts, size, dtype = self._rows.data, self._starts.data, self.row_bytes, self.dtype
+        view, pieces = self.files._strided([], "|u1").data, len(starts)
+
+        def read(*runs: Sequence[int]) -> NDArray[Any]:
+            data = bytearray()
+            for piece, row, length in zip(*runs, strict=True):
+                if not (0 <= piece < pieces and 0 <= row < row + length <= rows[piece]):
+                    raise self._outside()
+                start = starts[piece] + row * size
+                data += view[start : start + length * size]
+            return np.frombuffer(data, dtype)
+
+        return read
+
     def _room(self, span: Span) -> NDArray[np.uint64]:
         """At how many rows of each piece it can start."""
         if min(span.step, span.length or 1, span.runs or 1) < 0:

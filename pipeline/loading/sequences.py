@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 from pipeline.errors import StoreError, as_declared
 from pipeline.loading.buffers import Buffers
 from pipeline.loading.memory import StoredArray
-from pipeline.store.fields import Fields, Pack
+from pipeline.store.fields import Field, Fields, Pack
 from pipeline.store.runs import Whole, offsets
 
 Batch = dict[str, NDArray[Any]]
+
+_FEW = 6  # Pieces, up to which a loop is quicker than numpy's calls.
+_USUAL = 1 << 16  # Tokens. Shorter runs share one array to count with.
 
 
 class Sequences:
@@ -26,40 +29,20 @@ class Sequences:
         self._fields, self._arrays, self._buffers, self._pieces = fields, arrays, buffers, pieces
         self._bounds = np.append(offsets(counts), len(pieces))
         self.lengths = np.diff(np.append(0, np.cumsum(pieces[:, 2]))[self._bounds])
-        longest = next(iter(fields.values())).shape[0]
-        if len(pieces) and (pieces[:, 2].min() < 1 or self.lengths.max() > longest):
-            raise StoreError("The dataset is damaged: a sequence is longer than its fields, or has an empty piece.")
+        if len(pieces):
+            check_lengths(pieces[:, 2].min(), self.lengths.max(), next(iter(fields.values())).shape[0])
 
     @as_declared()
     def read(self, start: int = 0, stop: int | None = None, longest: int = 0) -> Batch:
         stop = self.size if stop is None else min(stop, self.size)
         chunk, row, length = self._pieces[self._bounds[start] : self._bounds[stop]].T
-        totals, firsts, batch = self.lengths[start:stop], offsets(length), {}
+        totals, firsts, batch = self.lengths[start:stop, None], offsets(length), {}
         stored = {name: array.ragged(chunk, row, length) for name, array in self._arrays.items()}
         for name, field in self._fields.items():
-            step = field.step
-            assert isinstance(step, Pack)
+            step = pack_of(field)
             width = field.shape[0] if step.fixed else max(self.longest(start, stop), longest)
             batch[name] = out = self._buffers.empty((len(totals), width), field.dtype)
-            if step.gives == "mask":
-                out[:] = _filled(width, totals, step)
-                continue
-            values = stored[field.array]
-            flat = out.reshape(-1) if len(values) == out.size else np.empty(len(values), field.dtype)
-            if step.gives == "positions":
-                np.subtract(_counting(len(flat)), np.repeat(firsts.astype(np.int32), length), out=flat)
-            else:
-                flat[:] = values
-            if step.first is not None:
-                flat[firsts] = step.first
-            if len(flat) < out.size:
-                # Where positions mark documents, the padding is one of its own.
-                out[:] = (
-                    np.arange(width) - totals[:, None] * (step.join != "none")
-                    if step.gives == "positions"
-                    else step.pad
-                )
-                out[_filled(width, totals, step)] = flat
+            fill(out, step, stored[field.array], firsts, length, totals)
         return batch
 
     def longest(self, start: int, stop: int) -> int:
@@ -70,13 +53,48 @@ class Sequences:
         return bool((self.lengths[start:stop] == self.lengths[start]).all())
 
 
-def _filled(width: int, totals: Whole, step: Pack) -> NDArray[np.bool_]:
-    places = np.arange(width)
-    return (places[::-1] if step.left else places) < totals[:, None]
+def pack_of(field: Field) -> Pack:
+    assert isinstance(field.step, Pack), "only some fields are sequences"
+    return field.step
+
+
+def check_lengths(shortest_piece: int, longest_sample: int, most: int) -> None:
+    if shortest_piece < 1 or longest_sample > most:
+        raise StoreError("The dataset is damaged: a sequence is longer than its fields, or has an empty piece.")
+
+
+def fill(out: NDArray[Any], step: Pack, values: NDArray[Any], firsts: Any, lengths: Any, totals: Any) -> None:
+    """Writes a batch, or one sample. `values` are its pieces end to end, and `totals` a column of samples' lengths."""
+    is_full = len(values) == out.size
+    if step.gives == "mask":
+        out[:] = is_full or _filled(out.shape[-1], totals, step)
+        return
+    flat = out.ravel() if is_full else np.empty(len(values), out.dtype)
+    if step.gives != "positions":
+        flat[:] = values
+    elif len(firsts) <= _FEW:
+        counting = _counting(out.shape[-1])
+        for first, length in zip(firsts, lengths, strict=True):
+            flat[first : first + length] = counting[:length]
+    else:
+        np.subtract(_counting(len(flat)), np.repeat(np.asarray(firsts, np.int32), lengths), out=flat)
+    if step.first is not None:
+        flat.put(firsts, step.first)
+    if not is_full:
+        width = out.shape[-1]
+        # Where positions mark documents, the padding is one of its own.
+        out[:] = _counting(width) - totals * (step.join != "none") if step.gives == "positions" else step.pad
+        out[_filled(width, totals, step)] = flat
+
+
+def _filled(width: int, totals: Any, step: Pack) -> NDArray[np.bool_]:
+    places = _counting(width)
+    filled: NDArray[np.bool_] = (places[::-1] if step.left else places) < totals
+    return filled
 
 
 def _counting(size: int) -> NDArray[np.int32]:
-    return _up_to(1 << size.bit_length())[:size]
+    return _up_to(max(1 << size.bit_length(), _USUAL))[:size]
 
 
 @lru_cache(maxsize=4)

@@ -15,6 +15,7 @@ from pipeline.loading.memory import StoredArray
 from pipeline.loading.mixing import Mixture
 from pipeline.loading.reader import FieldReader
 from pipeline.loading.samples import Samples
+from pipeline.loading.sequences import check_lengths, fill, pack_of
 from pipeline.store.index import BLOCK
 
 Tensors = dict[str, torch.Tensor]
@@ -23,11 +24,11 @@ Single = Callable[[int], Pair]
 
 
 def singly(samples: Samples | Mixture) -> Single | None:
-    """What reads a sample by its number. None for sequences, and while some files are still to come."""
-    if samples.packing or any(part.arrays is None for part in samples.parts):
+    """What reads a sample by its number. None while some files are still to come."""
+    if any(part.arrays is None for part in samples.parts):
         return None
     with as_declared():
-        parts = [_sample(part) for part in samples.parts]
+        parts = [(_sequence if part.packing else _sample)(part) for part in samples.parts]
     starts = [0, *accumulate(map(len, samples.parts))]
 
     def mixed(number: int) -> Pair:
@@ -59,6 +60,32 @@ def _sample(samples: Samples) -> Single:
                 sample[side][name] = from_numpy(values(chunk, rows[start]))
         except Exception:
             with as_declared():  # Entering it for each sample would cost a tenth.
+                raise
+        return sample
+
+    return read
+
+
+def _sequence(samples: Samples) -> Single:
+    place, find = samples.index["place"].singly(), samples.index["piece"].joining()
+    arrays = {name: array.joining() for name, array in (samples.arrays or {}).items()}
+    fields = [(f.target, name, f.array, pack_of(f), np.dtype(f.dtype)) for name, f in samples.fields.items()]
+    most = next(iter(samples.fields.values())).shape[0]
+
+    def read(number: int) -> Pair:
+        try:
+            first, count = place(block := number // BLOCK, number % BLOCK).tolist()
+            pieces = find((block,), (first,), (count,)).tolist()
+            chunks, rows, lengths = pieces[::3], pieces[1::3], pieces[2::3]
+            *firsts, total = accumulate(lengths, initial=0)
+            check_lengths(min(lengths), total, most)
+            stored = {name: join(chunks, rows, lengths) for name, join in arrays.items()}
+            sample: Pair = {}, {}
+            for side, name, array, step, dtype in fields:
+                fill(out := np.empty(most if step.fixed else total, dtype), step, stored[array], firsts, lengths, total)
+                sample[side][name] = from_numpy(out)
+        except Exception:
+            with as_declared():
                 raise
         return sample
 

@@ -17,6 +17,8 @@ DEMOS = {
     "captions": ("captions", {"size": 24}),
     "table": ("table", {"label": "churned"}),
     "packed text": ("text", TEXT),
+    "text in many pieces": ("text", {**TEXT, "seq_len": 4096}),
+    "text of a fixed length": ("text", {**TEXT, "packing": False, "pad": "fixed"}),
     "padded text": ("text", {**TEXT, "packing": False}),
 }
 
