@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from pipeline.build import cache_index, catalog, fitted, samples, shards, splits
+from pipeline.build import catalog, fitted
 from pipeline.build.context import Build
 from pipeline.build.draft import draft
 from pipeline.build.integrity import damaged
@@ -38,13 +38,9 @@ def publishing() -> bool:
 def _refuse_unless_checked(build: Build) -> None:
     """Dagster's blocking holds within one run only, and this asset can be materialized alone."""
     fitted.STEP.current(build)
-    failures, step = list[str](), STEP.upstream
-    while step:
-        for check in reversed(step.checks):
-            if check.level(build) == "block" and not (verdict := check.judge(build)).passed:
-                failures.insert(0, f"{check.name} does not hold: {verdict.message}")
-        step = step.upstream
-    if failures:
+    blocking = (check for step in STEP.earlier for check in step.checks if check.level(build) == "block")
+    verdicts = {check.name: check.judge(build) for check in blocking}
+    if failures := [f"{name} does not hold: {each.message}" for name, each in verdicts.items() if not each.passed]:
         raise BuildError("Nothing was published, since " + "\n".join(failures))
 
 
@@ -61,7 +57,7 @@ def _whole(build: Build, manifest: bytes | None) -> Version | None:
 
 def _write_tables(build: Build) -> Version:
     """All of a version but its `manifest.json`, without which it does not exist."""
-    for step in (shards.STEP, cache_index.STEP, splits.STEP, samples.STEP, fitted.STEP):
+    for step in STEP.earlier:
         step.check_seal(build)
     files, version = build.folder.files, draft(build)
     # In a bucket another builder may be writing this very version. Neither may replace a file that the other names.
@@ -98,10 +94,6 @@ def loads(build: Build, version: Version) -> Verdict:
             if (actual := (values.dtype.name, shape)) != (expected := (field.dtype, field.shape)):
                 return Verdict(False, f"In {split}, field {name!r} is {actual}, expected {expected}.")
     return Verdict(True, f"A batch of {' and of '.join(version.splits)} matches the declared fields.")
-
-
-def _all_verdicts(build: Build, step: Step | None) -> list[dict[str, Any]]:
-    return [*_all_verdicts(build, step.upstream), *last_verdicts(build, step.name)] if step else []
 
 
 def _store(build: Build, name: str) -> tuple[Version, Verdict]:
@@ -141,7 +133,8 @@ class _Step(Step):
             facts: dict[str, Any] = {"version": name, "previous": folder.latest(), "published": False}
             if publish:
                 loader, start = LoaderSettings(**build.config.loader.model_dump()), build.facts("catalog")["_start"]
-                if history.publish(folder, name, _all_verdicts(build, self), loader, history.Start(*start)):
+                checks = [each for step in (*self.earlier, self) for each in last_verdicts(build, step.name)]
+                if history.publish(folder, name, checks, loader, history.Start(*start)):
                     facts["published"] = True
                     catalog.remember_source(build)
                 else:

@@ -84,8 +84,13 @@ class Outcome:
 class Step:
     name: str
     description: str
-    upstream: "Step | None"
+    upstream: "TableStep | None"
     checks: tuple[Check, ...]
+
+    @property
+    def earlier(self) -> list["TableStep"]:
+        """From the first on."""
+        return [*self.upstream.earlier, self.upstream] if self.upstream else []
 
     def active_checks(self, build: Build) -> list[Check]:
         return [check for check in self.checks if check.level(build) != "off"]
@@ -125,7 +130,6 @@ def last_verdicts(build: Build, asset: str) -> list[dict[str, Any]]:
 
 @dataclass(frozen=True)
 class TableStep(Step):
-    upstream: "TableStep | None"
     compute: Callable[[Build, Write], Output]
     settings: Callable[[Build], object] = lambda build: None
     """All that the table depends on, beside the upstream table."""
@@ -158,12 +162,8 @@ class TableStep(Step):
         seal(path, files)
         return stamp
 
-    @property
-    def _earlier(self) -> list[str]:
-        return [*self.upstream._earlier, self.upstream.name] if self.upstream else []
-
     def _is_sealed(self, build: Build, stamp: Stamp) -> bool:
-        return is_sealed(build.table_path(self.name), stamp.files, self._earlier)
+        return is_sealed(build.table_path(self.name), stamp.files, [step.name for step in self.earlier])
 
     def check_seal(self, build: Build) -> None:
         if not self._is_sealed(build, self.current(build)):

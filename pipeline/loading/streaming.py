@@ -1,27 +1,20 @@
 """An epoch whose files are not all here, as windows: each is downloaded while the one before is read."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
-from pipeline.errors import NoRoom, in_bytes
+from pipeline.errors import NoRoom
+from pipeline.loading.capacity import check_cache
 from pipeline.loading.chain import Chain
 from pipeline.loading.mixing import Mixture
 from pipeline.loading.order import Positions, window_size
 from pipeline.loading.plan import Plan, Stretch
 from pipeline.loading.samples import GLANCE, Samples, counting
-from pipeline.store import cache
 
 Readable = Samples | Mixture
 Numbers = Callable[[int, int], Positions]
-
-_WASTEFUL = 3  # Times its own size that a dataset is downloaded in an epoch.
-_MARGIN = 1.3  # Other windows take more pieces than the first two.
 
 
 def windows(
@@ -34,7 +27,7 @@ def windows(
     is_full = chain.seed is not None and (chain.buffer or plan.size) >= plan.size
     width = plan.size if is_full else _width(chain, samples)
     if chain.seed is not None:
-        _judge_room(chain, samples, plan.batch_size * plan.world, is_full)
+        check_cache(chain, samples, plan.batch_size * plan.world, is_full)
 
     def fetch(stretch: Stretch, is_first: bool, wait: bool) -> Readable:
         if is_full and not is_first:
@@ -86,46 +79,3 @@ def _cut(plan: Plan, step: int, width: int) -> Iterator[Stretch]:
             end = min(start + size * (1 if is_first else max(left // size, 1)), stop)
             yield Stretch(start, end, size)
             start, is_first = end, False
-
-
-def _judge_room(chain: Chain, samples: Readable, step: int, is_full: bool) -> None:
-    """At the start of the epoch, and not hours into it. `step` is the samples of one batch of every rank."""
-    (room, _), name = samples.parts[0].shards.room, samples.name
-    if samples.nbytes > room and is_full:
-        for part in samples.parts:
-            part.narrow()
-    if (total := samples.nbytes) <= room:
-        return
-    each = total / len(samples)
-
-    def span(buffer: int) -> int:
-        """The most positions whose files are needed at once."""
-        return window_size(buffer) + max(window_size(buffer), step)
-
-    def needs(buffer: int) -> int:
-        order = replace(chain, buffer=buffer)
-        return samples.bytes_needed(
-            lambda: map(partial(order.numbers, 0), counting(0, min(span(buffer), len(samples))))
-        )
-
-    def advice() -> str:
-        """A window takes whole pieces, so below some size of cache no buffer fits."""
-        size = _MARGIN * needs(buffer := max(int(room / 8 / each), 1))
-        if size <= room:
-            return f"Set `shuffle_buffer` to about {buffer:,}, or raise PIPELINE_CACHE_SIZE."
-        cap = in_bytes(min(size, _MARGIN * total) / room * cache.capacity())
-        return f"Raise PIPELINE_CACHE_SIZE to {cap}, and set `shuffle_buffer` to about {buffer:,}."
-
-    if is_full or not chain.buffer:
-        raise NoRoom(
-            f"A full shuffle of {name} needs {in_bytes(total)}; the cache has {in_bytes(room)} for it. {advice()}"
-        )
-    if (size := needs(chain.buffer)) > room:
-        raise NoRoom(
-            f"A buffer of {chain.buffer:,} samples of {name} needs about {in_bytes(size)} at once, and the cache has "
-            f"{in_bytes(room)} for it. {advice()}"
-        )
-    if (times := np.rint(size / (span(chain.buffer) * each) * (1 - room / total))) > _WASTEFUL:
-        warnings.warn(
-            f"With so small a buffer, an epoch downloads {name} about {times:.0f} times. {advice()}", stacklevel=2
-        )
