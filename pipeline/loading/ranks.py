@@ -3,6 +3,7 @@
 import json
 import operator
 import os
+import uuid
 from collections import Counter
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,7 @@ _ADVICE = {
 }
 
 _opened, _read = Counter[str](), Counter[str]()
+_PROCESS = uuid.uuid4().hex
 
 
 def _in_group() -> bool:
@@ -50,7 +52,7 @@ class Ranks:
         if self._key or not _in_group() or self.find()[1] == 1:
             return
         _opened[name] += 1
-        self._key = f"shardwright/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{name}/{_opened[name]}"
+        self._key = f"{name}/{_opened[name]}"
         _compare(self._key, name, settings)
 
     def agree_on_pass(self, name: str, epoch: int, position: int) -> None:
@@ -64,9 +66,23 @@ class Ranks:
                 _compare(f"{self._key}/{self._passes}", name, {"epoch": epoch, "position": position})
 
 
+def _attempt(store: Any) -> str:
+    """A prefix for the keys of these processes. The store outlives a restart, which each host counts for itself.
+
+    So a process that finds its rank taken by another begins a new attempt, and the rest follow.
+    """
+    counter = f"shardwright/{dist.get_world_size()}"
+    while True:
+        attempt = int(store.compare_set(counter, "", "0"))
+        if store.compare_set(f"{counter}/{attempt}/{dist.get_rank()}", "", _PROCESS) == _PROCESS.encode():
+            return f"{counter}/{attempt}/of"
+        store.compare_set(counter, str(attempt), str(attempt + 1))
+
+
 def _compare(key: str, name: str, settings: dict[str, Any]) -> None:
     assert dist.group.WORLD is not None
-    first = json.loads(dist.group.WORLD.get_group_store().compare_set(key, "", json.dumps([dist.get_rank(), settings])))
+    store = dist.group.WORLD.get_group_store()
+    first = json.loads(store.compare_set(f"{_attempt(store)}/{key}", "", json.dumps([dist.get_rank(), settings])))
     for setting in (setting for setting, value in settings.items() if first[1][setting] != value):
         raise PipelineError(
             f"Ranks must read {name} alike, but rank {dist.get_rank()} has {setting} {settings[setting]} "

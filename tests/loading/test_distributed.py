@@ -5,12 +5,14 @@ import os
 import socket
 import subprocess
 import sys
+import uuid
+from collections import Counter
 from functools import partial
 
 import pytest
 import torch
 
-from pipeline import load_bundle
+from pipeline import PipelineError, load_bundle
 from tests.support.gpu import needs_gpu
 from tests.support.rows import numbered_rows, numbers
 from tests.support.workspace import REPOSITORY, Workspace
@@ -138,3 +140,23 @@ def test_a_look_on_one_rank_raises_no_alarm(rows, tmp_path, look):
     )
     codes, output = on_ranks(tmp_path, "-c", program)
     assert codes == [0, 0], output
+
+
+def test_ranks_compare_anew_after_a_restart_that_their_store_outlives(rows, monkeypatch):
+    import torch.testing._internal.distributed.fake_pg
+
+    store, state = torch.distributed.HashStore(), load_bundle(rows.store).train_loader.state_dict()
+
+    def process(rank, position):
+        for name, value in {"_PROCESS": uuid.uuid4().hex, "_opened": Counter(), "_read": Counter()}.items():
+            monkeypatch.setattr(f"pipeline.loading.ranks.{name}", value)
+        torch.distributed.init_process_group("fake", rank=rank, world_size=2, store=store)
+        try:
+            list(load_bundle(rows.store, resume=state | {"position": position}).train_loader)
+        finally:
+            torch.distributed.destroy_process_group()
+
+    for rank, position in ((0, 0), (1, 0), (1, 32), (0, 32), (0, 64)):
+        process(rank, position)
+    with pytest.raises(PipelineError, match="rank 1 has position 32 and rank 0 has 64"):
+        process(1, 32)
