@@ -1,6 +1,8 @@
 import os
 import signal
 
+import loky
+
 from pipeline.build.context import Build
 from pipeline.build.engines.tasks import run_all
 from pipeline.build.entries import Entry
@@ -31,6 +33,11 @@ def test_workers_caps_the_processes(space):
     assert len(processes) > 1
     assert len(set(processes)) == 1
     assert os.getpid() not in processes
+
+
+def test_a_users_tiny_units_are_shared_among_the_workers(space):
+    build, tiny = Build(load_project(space.config), "data"), [Entry(str(number), None, {}, 1) for number in range(6)]
+    assert max(size for _, size in run_all(build, len, tiny, "did")) <= -(-6 // loky.cpu_count())
 
 
 def test_ctrl_c_leaves_a_worker_silent_whether_it_starts_or_idles(space):

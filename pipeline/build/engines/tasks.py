@@ -49,7 +49,9 @@ def run_all(
         return
     engine = _engine(build, len(items), light=files)
     progress = Progress(build.say, verb, "files" if files else "units", len(items), weight(items))
-    for task, result in _run(engine, work, _share_out(items, engine.workers)):
+    # A user's recipe may take long over a tiny file, so no worker goes without.
+    least = min(weight(items) // engine.workers, _LEAST_WEIGHT) if build.found.code and not files else _LEAST_WEIGHT
+    for task, result in _run(engine, work, _share_out(items, engine.workers, least)):
         yield task, result
         progress.advance(len(task), weight(task))
 
@@ -85,7 +87,7 @@ def _run(
             engine.cancel(running)
 
 
-def _share_out(items: Sequence[Item], workers: int) -> deque[Sequence[Item]]:
+def _share_out(items: Sequence[Item], workers: int, least: int) -> deque[Sequence[Item]]:
     """Large tasks first, for few shards, and ever smaller ones, so that the workers finish together."""
     tasks: deque[Sequence[Item]] = deque()
     left, task, size = weight(items), [], 0
@@ -93,7 +95,7 @@ def _share_out(items: Sequence[Item], workers: int) -> deque[Sequence[Item]]:
     for item in sorted(items, key=lambda item: -item.size * (item.size > min(left // (8 * workers), _MOST_WEIGHT))):
         task.append(item)
         size += weight([item])
-        if size >= min(max(left // (3 * workers), _LEAST_WEIGHT), _MOST_WEIGHT):
+        if size >= min(max(left // (3 * workers), least), _MOST_WEIGHT):
             tasks.append(task)
             left, task, size = left - size, [], 0
     return tasks + deque([task] if task else [])
