@@ -122,7 +122,8 @@ def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
     )
     missing = [each for source in sources.values() for each in source.missing]
     root = next(iter(sources.values())).root
-    unread = [file.name for each in sources.values() for file in each.ending(*_DATA) if file.location not in found]
+    others = {file for each in sources.values() for file in (*each.ending(*_DATA), *each.passed_over)}
+    unread = sorted(file.name for file in others if file.location not in found)
     facts: Facts = {"not read": f"{count(len(unread), 'file')}: {listing(unread)}"} if unread else {}
     if recipe.duplicates in ("first", "last"):
         places = {unit.name: [*map(sources[split].precedence, unit.files.values())] for split, unit in units}

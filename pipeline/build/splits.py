@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from pipeline.build import cache_index, placing
 from pipeline.build.context import Build
-from pipeline.build.groups import in_both, join, once_each
+from pipeline.build.groups import cut_otherwise, in_both, join, once_each
 from pipeline.build.placing import TRAIN, Places
 from pipeline.build.split_files import read_ids
 from pipeline.build.stamps import parts
@@ -21,7 +21,7 @@ from pipeline.recipes.verdicts import STATUSES, Verdicts
 from pipeline.store.digests import text_digest
 from pipeline.store.fields import packing
 from pipeline.store.hashing import Hashes, hash_keys
-from pipeline.store.records import fold
+from pipeline.store.records import KEY, fold
 from pipeline.store.runs import Whole
 from pipeline.store.tables import (
     Selector,
@@ -36,9 +36,8 @@ from pipeline.store.tables import (
     taker,
     unpadded,
 )
-from pipeline.store.version import SPLIT_WORDS, SPLITS
+from pipeline.store.version import SPLITS, splits_meant
 
-_SPELLINGS = {word: split for split, words in SPLIT_WORDS.items() for word in words}
 _MOST_CLASSES = 50_000
 
 
@@ -68,7 +67,7 @@ def _settings(build: Build) -> object:
 
 
 def _compute(build: Build, write: Write) -> Output:
-    split, kinds, sequences = build.config.split, build.facts("cache_index")["_keys"], packing(build.fields)
+    split, sequences = build.config.split, packing(build.fields)
     size = "rows" if sequences and sequences[0].join != "none" else "samples"  # Joined sequences go by their tokens.
     places = build.table("cache_index", "chunk", "position") if split.columns else None
     columns = {} if places is None else build.read_metadata(split.columns, places[0], places[1], "split")
@@ -79,7 +78,7 @@ def _compute(build: Build, write: Write) -> Output:
 
     # These come first, so that a patient's new rows can't move the old ones.
     named = (hash_keys(fold(name), _as_key(columns[name])) for name in split.group_by)
-    group = join([*named, *build.table("cache_index", *kinds).columns], ids)
+    group = join([*named, *_keys(build)], ids)
     sizes = numbers(build.table("cache_index", size)[0])
     if split.method == "files":
         placed = _as_listed(build.table("cache_index", "sample_id")[0], _listed(build))
@@ -98,6 +97,14 @@ def _compute(build: Build, write: Write) -> Output:
         _write(write, placed, known["group"])
     samples = {name: int((sizes * (placed.places == SPLITS.index(name))).sum()) for name in placed.names}
     return Output({"provisional": placed.provisional, "samples": samples, **audit.result()})
+
+
+def _keys(build: Build) -> list[pa.ChunkedArray]:
+    table = build.table("cache_index", *build.facts("cache_index")["_keys"])
+    keys = dict(zip(table.column_names, table.columns, strict=True))
+    if (kind := build.found.kind.whole_key) and (whole := keys[KEY + kind]).null_count < len(whole):
+        keys[KEY + kind] = cut_otherwise(whole, table[0], build.table("cache_index", "unit")[0])
+    return list(keys.values())
 
 
 def _as_key(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
@@ -165,11 +172,9 @@ def _as_named(placed: _Placement, name: str, column: pa.ChunkedArray, valid: np.
     values, codes = distinct(column)
     written = values.cast(pa.string()).to_pylist()
     texts = [(each or "").strip().lower() for each in written]
-    meant = [_SPELLINGS.get(text, text) for text in texts]
-    if "eval" in texts and any(text != "eval" and each == "val" for text, each in zip(texts, meant, strict=True)):
-        if "test" in meant:
-            raise ConfigError(f"split.column: {name!r} has `eval` beside both val and test. Rename it to one of those.")
-        meant = ["test" if text == "eval" else each for text, each in zip(texts, meant, strict=True)]
+    meant = splits_meant(texts)
+    if {"eval"} < {text for text, each in zip(texts, meant, strict=True) if each == "val"}:
+        raise ConfigError(f"split.column: {name!r} has `eval` beside both val and test. Rename it to one of those.")
     placed.places = np.array([SPLITS.index(each) if each in SPLITS else -1 for each in meant], np.int8)[codes]
     placed.names = [each for each in SPLITS if each == "train" or each in meant]
     lost = (placed.places < 0) & valid

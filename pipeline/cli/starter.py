@@ -1,20 +1,21 @@
 """`pipeline init`: recognises a source, and writes a config for it."""
 
-import fnmatch
 import json
 import os
-import posixpath
 import re
 from collections import Counter
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from pipeline.cli.ready_made import ReadyMade, ready_made
 from pipeline.config.models import DEMO
-from pipeline.errors import ConfigError
+from pipeline.errors import ConfigError, listing
 from pipeline.recipes.beatmaps.chart import MANIA, Chart
 from pipeline.recipes.beatmaps.sets import find_sets, is_chart, open_set
-from pipeline.recipes.captions.pairing import IMAGES
+from pipeline.recipes.captions.listings import read_listing
+from pipeline.recipes.captions.pairing import IMAGES, find_listings, find_sidecars
 from pipeline.recipes.files import File, Tree
 from pipeline.recipes.protocol import Failed
 from pipeline.recipes.source import Source, is_notice
@@ -23,11 +24,11 @@ from pipeline.recipes.tabular.rows import Wanted
 from pipeline.recipes.text.conversations import LAYOUTS
 from pipeline.store.locations import joined
 from pipeline.store.records import find_column
-from pipeline.store.version import SPLIT_WORDS
 
-_ENTRY = r"(?i)((?:.*[-_.])?(?:{}))(?:[-_.\d].*)?"
-_OTHER_DATA = (".txt", ".md", ".token")
-_NO_DATA = (".", "__", "sample_submission", "licenses/", "licences/")
+_CHARTS, _TEXTS = (".osu", ".osz"), (".txt", ".md")
+_NO_DATA = re.compile(r"(?i)(.*/)?(\.|__|licen[cs]es/)")
+_LOGOS = 5  # Images for each file of other data, up to which they only adorn it.
+_CAPTIONS: tuple[str, dict[str, Any], str] = "captions", {"size": 299}, "pixels on each side"
 _LABELS = ("label", "labels", "target", "class", "y")
 _OPENING = "# `pipeline build` builds this, and `pipeline ui` shows it."
 _SETS_READ = 200
@@ -76,45 +77,44 @@ def _recognise(path: str, home: Path) -> Lines:
     source = Source([path], home, home / "store")
     if source.missing:
         raise ConfigError(f"Nothing is at {path}.")
-    splits, others = _ready_made(source) if source.root == path else ({}, [])
+    charts = source.ending(*_CHARTS)
+    captioned = [] if charts else _captioned(source)
+    data, beside = charts or captioned or _data(source, *ENDINGS, *_TEXTS), source.ending(*IMAGES) * bool(captioned)
+    splits, others, pooled = ready_made(data, beside, source.files) if source.root == path else ReadyMade({}, [])
     shown: Any = _shown(path, home)
-    note = ""
-    if others:
-        splits, note = {}, "all of it is split anew, also what is named as a split: `source` can name each"
-    elif splits:
-        shown = {name: [_shown(each, home) for each in paths] for name, paths in splits.items()}
-        source, note = Source(splits["train"], home), "already split"
-    recipe, options, comment = _kind(source)
+    note = "all of it is split anew, also what is named as a split: `source` can name each" * pooled
+    if splits:
+        paths = {name: [joined(source.root, each) for each in own] for name, own in splits.items()}
+        shown = {name: [_shown(each, home) for each in own] for name, own in paths.items()}
+        left_out = listing([_yaml(file.name) for file in others])
+        note = "already split" + (left_out and f"; in no split, and so left out: {left_out}")
+        source = Source(paths["train"], home)
+    recipe, options, comment = _CAPTIONS if captioned else _kind(source)
     lines: Lines = [("recipe", recipe, ""), ("source", shown, note), ("options", options, comment)]
     return lines if "val" in splits else [*lines, ("split", {"val": 0.1}, "related records always share a split")]
 
 
-def _is_data(name: str) -> bool:
-    return not (name.lower().startswith(_NO_DATA) or is_notice(name))
+def _data(source: Source, *endings: str) -> list[File]:
+    return [f for f in source.data(source.ending(*endings)) if not (_NO_DATA.match(f.name) or is_notice(f.name))]
 
 
-def _ready_made(source: Source) -> tuple[dict[str, list[str]], list[str]]:
-    """The paths or globs of each split, where train and another are there, and the names of what else is."""
-    names = (
-        file.name for file in source.files if "/" in file.name or file.name.lower().endswith((*ENDINGS, *_OTHER_DATA))
-    )
-    data = [name for name in names if _is_data(name)]
-    top = posixpath.commonpath([posixpath.dirname(name) for name in data] or [""])
-    entries = sorted({name.removeprefix(top and top + "/").partition("/")[0] for name in data})
-    found, others = {}, [each for each in entries if _is_data(each)]
-    for split, words in SPLIT_WORDS.items():
-        matches = [match for each in others if (match := re.fullmatch(_ENTRY.format("|".join(words)), each))]
-        own, stems = [match[0] for match in matches], {match[1] for match in matches}
-        others = [each for each in others if each not in own]
-        if len(own) > 1 and len(stems) == 1 and fnmatch.filter(entries, shards := f"{stems.pop()}*") == own:
-            own = [shards]
-        if own:
-            found[split] = [joined(source.root, top, each) for each in own]
-    return (found, others) if "train" in found and len(found) > 1 else ({}, [])
+def _captioned(source: Source) -> list[File]:
+    """Listings, and images with their sidecars, where that is what the source is."""
+    if 2 * len(source.ending(*IMAGES)) < len(_data(source, *ENDINGS, *_TEXTS)):
+        return []
+    sidecars = find_sidecars(source)
+    expected, others = find_listings(source, sidecars.values())
+    return [*sidecars, *sidecars.values(), *(expected or filter(_is_listing, others))]
+
+
+def _is_listing(file: File) -> bool:
+    with suppress(Failed, OSError):
+        return any(islice(read_listing(file), 1))
+    return False
 
 
 def _kind(source: Source) -> tuple[str, dict[str, Any], str]:
-    if source.ending(".osu", ".osz"):
+    if source.ending(*_CHARTS):
         counts = _key_counts(source)
         others = ", ".join(f"{number} are {keys}K" for keys, number in counts.most_common(4))
         return (
@@ -122,9 +122,9 @@ def _kind(source: Source) -> tuple[str, dict[str, Any], str]:
             {"keys": max(counts, key=counts.__getitem__, default=7)},
             f"of the charts read, {others or 'none is mania'}",
         )
-    if source.ending(*IMAGES) and 2 * len(source.ending(*IMAGES)) >= len(source.ending(*ENDINGS, ".txt", ".md")):
-        return "captions", {"size": 299}, "pixels on each side"
-    texts = [file for file in source.ending(".txt", ".md") if not is_notice(file.name)]
+    if len(source.ending(*IMAGES)) > _LOGOS * len(_data(source, *ENDINGS, *_TEXTS)):
+        return _CAPTIONS
+    texts = [file for file in source.ending(*_TEXTS) if not is_notice(file.name)]
     tables = [file for file in source.named_or_ending(*ENDINGS) if file not in texts]
     columns = _columns(tables[0]) if len(tables) >= max(len(texts), 1) else []
     if (texts and not columns) or any(

@@ -34,6 +34,13 @@ class File:
         """Where to open it. An object is downloaded first, unless the cache has it."""
         return str(cache.Lease([download]).fetch_all()[0]) if (download := self.download) else self.location
 
+    @property
+    def size(self) -> int:
+        """0 where it can't be told."""
+        with suppress(OSError):
+            return self.listed.size if self.listed else os.path.getsize(self.location)
+        return 0
+
     def read_bytes(self) -> bytes:
         with open(self.path, "rb") as file:
             return file.read()

@@ -110,6 +110,8 @@ class Recipe(ABC, Generic[OptionsT]):
     """Raised whenever the same input would be encoded differently. A user's recipe is also keyed by its source."""
     keys: ClassVar[Sequence[str]] = ()
     """The kinds of group key. A group is placed by the first that it has. Without any, copies share a split."""
+    whole_key: ClassVar[str | None] = None
+    """The one of them that all parts of a document share. It joins them only with a copy that is cut otherwise."""
     unit_is_group: ClassVar[bool] = False
     """Whether all records of a unit share a split."""
     keeps_order: ClassVar[bool] = False

@@ -2,22 +2,30 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, filterfalse
 from pathlib import Path
 
 from pipeline.recipes.files import File, Tree
 from pipeline.store.locations import is_below, is_url, joined
 
+_LITTER = {
+    *("__MACOSX", "$RECYCLE.BIN", "@eaDir", ".trash", ".thumbnails", ".stversions", ".cache", ".venv"),
+    *(".git", ".github", ".hg", ".svn", ".dvc", ".history", ".ipynb_checkpoints", ".obsidian", ".vscode", ".idea"),
+}
+_SIDE_FILE = re.compile(
+    r"(?i)(^|/)(dataset[-_](infos?|dict|metadata)\.json|(sample[-_]?|gender_)submission[^/]*\.[^/]+)$"
+)
+
 
 def is_litter(name: str) -> bool:
-    """Whether a file or folder is one that macOS, Office or a tool leaves beside the real ones."""
-    return name in ("__MACOSX", ".ipynb_checkpoints", ".git", ".venv") or name.startswith(("._", "~$"))
+    """Whether a file or folder is one that a system, an editor or a tool leaves beside the real ones."""
+    return name in _LITTER or name.startswith(("._", "~$", ".#", ".Trash"))
 
 
 def is_notice(name: str) -> bool:
     """Whether a file is a README or a licence, which tells of the data beside it."""
-    return bool(re.search(r"(?i)(^|/)(readme|licen[cs]e)[^/]*\.(md|txt)$", name))
+    return bool(re.search(r"(?i)(^|/)(readme|licen[cs]es?)([^a-z/][^/]*)?\.(md|txt)$", name))
 
 
 class Source:
@@ -33,13 +41,16 @@ class Source:
         """The patterns that match nothing."""
         self.unreadable: dict[str, str] = {}
         """Folders that can't be listed, and why."""
+        self.passed_over: set[File] = set()
+        """What could be taken for data, and is not read. A recipe may add to it, and the build then names them."""
+        self._itself = {joined(base, pattern) for pattern in patterns}
         self.tree, self._store = Tree(), ignore and os.fspath(ignore)
         roots, found = [self.tree.expand(joined(base, pattern))[0] for pattern in beside], []
         self._listed: dict[str, int] = {}
         for number, pattern in enumerate(patterns):
             root, matches = self.tree.expand(joined(base, pattern))
             roots.append(root)
-            found += matches
+            found += [match for match in matches if not _is_littered(match, root)]
             for match in matches:
                 if match not in self._listed or match == joined(base, pattern):  # Its own name goes before any glob.
                     self._listed[match.rstrip("/")] = number
@@ -61,7 +72,14 @@ class Source:
 
     def named_or_ending(self, *endings: str) -> list[File]:
         """Those with a known ending, and those that a pattern names, whatever theirs."""
-        return [file for file in self.files if file.name.lower().endswith(endings) or file.location in self.named]
+        return self.data(f for f in self.files if f.name.lower().endswith(endings) or f.location in self.named)
+
+    def data(self, files: Iterable[File]) -> list[File]:
+        """Without what Hugging Face and Kaggle put beside a dataset, such as a sample of made-up answers."""
+        files = list(files)
+        aside = {file for file in files if _SIDE_FILE.search(file.name) and file.location not in self._itself}
+        self.passed_over |= aside
+        return [file for file in files if file not in aside] if aside else files
 
     def precedence(self, file: File) -> tuple[int, list[str | int]]:
         """Sorts files as people mean them: as the patterns list them, and then part9 before part10."""
@@ -70,19 +88,18 @@ class Source:
         listed = next((self._listed[each] for each in holders if each in self._listed), 0)
         return listed, [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
-    def _is_skipped(self, location: str) -> bool:
+    def _is_stored(self, location: str) -> bool:
         """A glob can reach into the store without passing through its folder."""
-        if self._store and is_below(location, self._store) and not is_below(self.root + "/", self._store):
-            return True
-        return any(map(is_litter, location[self._root_length :].split("/")))
+        return bool(self._store and is_below(location, self._store) and not is_below(self.root + "/", self._store))
 
     def _list(self, locations: list[str]) -> list[File]:
         files: dict[str, File] = {}
         seen = {_identity(self._store) if self._store else None}
-        for top in filterfalse(self._is_skipped, sorted(locations)):
+        for top in filterfalse(self._is_stored, sorted(locations)):
             if is_url(top):
-                found = ((url, listed) for url, listed in self.tree.objects(top) if not self._is_skipped(url))
-                files |= {url: File(self._name(url), url, listed=listed) for url, listed in found}
+                for url, listed in self.tree.objects(top):
+                    if not (self._is_stored(url) or _is_littered(url, top)):
+                        files[url] = File(self._name(url), url, listed=listed)
             else:
                 paths = self._walk(top, seen) if os.path.isdir(top) else [top]
                 files |= {path: File(self._name(path), path) for path in paths}
@@ -116,6 +133,11 @@ class Source:
         # A name that isn't UTF-8 keeps its bytes as escapes, so that it can be stored and shown.
         name = os.fsencode(path[self._root_length :]).decode("utf-8", "backslashreplace")
         return name.replace(os.sep, "/")
+
+
+def _is_littered(location: str, top: str) -> bool:
+    """Only below the folder that was asked for, which may well lie in a `.cache`."""
+    return any(map(is_litter, location[len(top) :].split("/")))
 
 
 def _identity(folder: str) -> tuple[int, int] | None:

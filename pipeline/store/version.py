@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,16 @@ SPLIT_WORDS = {
 }
 """What people call each split, in a column or a file's name."""
 SPLITS = tuple(SPLIT_WORDS)
+
+
+def splits_meant(words: Sequence[str]) -> list[str]:
+    """Others stay as they are. Beside another word for val, and none for test, `eval` is test."""
+    meant = [next((split for split, known in SPLIT_WORDS.items() if word in known), word) for word in words]
+    if "test" not in meant and any(word != "eval" and each == "val" for word, each in zip(words, meant, strict=True)):
+        return ["test" if word == "eval" else each for word, each in zip(words, meant, strict=True)]
+    return meant
+
+
 _MOST_SAMPLE_BYTES = 1 << 31  # A Parquet page holds no more.
 _FILES = ("records", "chunks", "ids")
 

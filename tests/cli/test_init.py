@@ -5,6 +5,7 @@ import pytest
 import yaml
 from PIL import Image
 
+from pipeline import load_bundle
 from tests.support.songs import chart, write_set
 from tests.support.workspace import REPOSITORY
 
@@ -55,14 +56,48 @@ def test_ready_made_splits_and_the_label_are_found(init):
             {"train": "source/data/licences_train.csv", "test": "source/data/licences_test.csv"},
         ),
         (["trains", "tests"], "source"),
-        (["api", "dev", "training"], "source"),
+        (["api", "dev", "faq", "install", "news", "training"], "source"),
+        (["train", "test", "all"], {"train": "source/data/train.csv", "test": "source/data/test.csv"}),
+        (["train", "test_not_train"], {"train": "source/data/train.csv", "test": "source/data/test_not_train.csv"}),
+        (["a_eval_train", "a_eval_test"], {name: f"source/data/a_eval_{name}.csv" for name in ("train", "test")}),
+        (
+            ["train", "dev", "eval"],
+            {"train": "source/data/train.csv", "val": "source/data/dev.csv", "test": "source/data/eval.csv"},
+        ),
     ],
 )
-def test_ready_made_splits_are_kept_apart_where_they_are_all_the_data(space, init, names, expected):
+def test_ready_made_splits_are_kept_apart(space, init, names, expected):
     files = {f"source/data/{name}.csv": "id,cost\n1,2" if "sample" in name else "a,price\n1,2" for name in names}
+    files |= {"source/scripts/make.py": "", "source/assets/logo.png": "", "source/dataset_infos.json": "{}"}
     dataset = init("source", {"source/README.md": "A card.", "source/LICENSE-DATA.txt": "Free.", **files})
     assert (dataset["source"], dataset["options"]) == (expected, {"label": "price"})
     assert ("split anew" in space.config.read_text()) == ("api" in names)
+    assert ("left out: data/all.csv" in space.config.read_text()) == ("all" in names)
+
+
+@pytest.mark.parametrize(
+    ("image", "listing"),
+    [
+        ("{split}2017/{n}.png", "annotations/captions_{split}2017.csv"),
+        ("images/{n}.png", "{split}.csv"),
+        ("data/{split}/{n}.png", "data/{split}/metadata.csv"),
+        ("{n}_{split}.png", None),
+    ],
+)
+def test_so_are_those_of_captioned_images(space, init, image, listing):
+    for split, numbers in {"train": range(4), "val": range(4, 7)}.items():
+        for n in numbers:
+            (path := space.source / image.format(split=split, n=n)).parent.mkdir(parents=True, exist_ok=True)
+            Image.new("L", (2, 2), n).save(path)
+            if not listing:
+                path.with_suffix(".txt").write_text("grey")
+        if listing:
+            (path := space.source / listing.format(split=split)).parent.mkdir(exist_ok=True)
+            path.write_text("file_name,caption\n" + "".join(f"{n}.png,grey\n" for n in numbers))
+    assert init("source", {"source/assets/logo.png": ""})["recipe"] == "captions"
+    assert space.pipeline("build").exit_code == 0
+    bundle = load_bundle(space.root / "store/source")
+    assert (bundle.train_sample_count, bundle.val_sample_count) == (4, 3)
 
 
 @pytest.mark.parametrize("files", [{"source/a.txt": "Once"}, {"source/a.jsonl": '{"prompt": "a", "completion": "b"}'}])

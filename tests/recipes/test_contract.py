@@ -78,8 +78,8 @@ def test_a_run_can_be_repeated_from_ordinary_parquet(project):
     ("recipe", "options", "version", "sums"),
     [
         ("table", {"label": "churned"}, "e89e69c4ed6ac930", [7170.81, 23267.0, 1362.0, 3585.0]),
-        ("captions", {"size": 32}, "d4ec7920884795d8", [327969.76, 28131.0]),
-        ("text", {"tokenizer": "bytes"}, "88702284e6ac7a50", [8956545.0, 11918000.0, 8671570.0]),
+        ("captions", {"size": 32}, "bf74c5b0e666661c", [327969.76, 28131.0]),
+        ("text", {"tokenizer": "bytes"}, "e0d6542f2f7e9113", [8956545.0, 11918000.0, 8671570.0]),
     ],
 )
 def test_the_encoding_has_not_changed_without_a_new_revision(tmp_path, recipe, options, version, sums):

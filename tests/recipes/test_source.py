@@ -23,3 +23,17 @@ def test_names_start_at_the_folder_that_holds_every_pattern(names):
 
 def test_brackets_in_a_real_name_are_no_glob(names):
     assert names("a/[7K] é.txt") == ["[7K] é.txt"]
+
+
+def test_an_editors_copies_are_litter_and_a_source_may_lie_in_a_cache(tmp_path, names):
+    for name in ("a/.history/x_1.txt", "a/.trash/old.txt", "a/.#x.txt", ".cache/hub/z.txt"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert names("a", ".cache/hub") == [".cache/hub/z.txt", "a/[7K] é.txt", "a/x.txt"]
+
+
+def test_side_files_are_data_only_by_their_own_name(tmp_path):
+    for name in ("sample_submission.csv", "submissions.csv", "dataset_infos.json"):
+        (tmp_path / name).touch()
+    for pattern, expected in ((".", "submissions.csv"), ("*.csv", "submissions.csv"), ("sample_submission.csv",) * 2):
+        assert [file.name for file in Source([pattern], tmp_path).named_or_ending(".csv", ".json")] == [expected]

@@ -13,7 +13,7 @@ from pipeline.recipes.protocol import Failed
 from pipeline.recipes.tabular.formats import check_document, open_text, read_rows
 from pipeline.recipes.tabular.rows import NoColumn, Wanted, lines_of
 
-ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token")
+ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token", "metadata.parquet")
 
 _IMAGE_COLUMNS = ("file_name", "filename", "image", "image_name", "image_path", "image_id", "path", "file")
 _CAPTION_COLUMNS = ("caption", "captions", "text", "comment", "description")
@@ -41,6 +41,8 @@ def is_promising(file: File) -> bool:
 
 def read_listing(file: File) -> Iterator[Caption | Broken]:
     """Raises NoColumn for a file that is something else, and Failed for one that is damaged."""
+    if file.name.lower().endswith(".parquet"):
+        return _rows(file)
     with open_text(file.path, file.name) as text:
         if file.name.lower().endswith(".json"):
             check_document(file.path)

@@ -3,7 +3,7 @@
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,39 +18,67 @@ from pipeline.store.locations import is_below, joined
 
 IMAGES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
 
+_SIDECARS = (".caption", ".txt")  # The later is preferred.
 _USUAL_FOLDERS = ("", "images", "Images", "Flicker8k_Dataset", "Flickr8k_Dataset")
+
+
+def _stem(file: File) -> str:
+    return posixpath.splitext(file.name)[0]
+
+
+def find_sidecars(source: Source) -> dict[File, File]:
+    """By image. Only a text that has no image's very name may go to one whose name differs in case or accents."""
+    images = source.ending(*IMAGES)
+    exact, stems = (
+        {_stem(file): file for ending in _SIDECARS for file in source.ending(ending)},
+        set(map(_stem, images)),
+    )
+    alike = {caseless(stem): file for stem, file in exact.items() if stem not in stems}
+    return {image: file for image in images if (file := exact.get(_stem(image)) or alike.get(caseless(_stem(image))))}
+
+
+def find_listings(source: Source, sidecars: Iterable[File]) -> tuple[list[File], list[File]]:
+    """The files that should be listings, and the others that may be."""
+    stems = set(map(_stem, (*source.ending(*IMAGES), *sidecars)))
+    files = source.data(file for file in source.ending(*ENDINGS) if _stem(file) not in stems)
+    is_expected = {file: file.location in source.named or is_promising(file) for file in files}
+    return [file for file in files if is_expected[file]], [file for file in files if not is_expected[file]]
 
 
 def pair(source: Source, folder: str | None) -> Iterator[Unit]:
     """A unit for each image, and one that says what is wrong for each thing that can't be paired."""
-    finder, captions = _Finder(source, folder), defaultdict[File, list[str]](list)
-    stems = {posixpath.splitext(image.name)[0] for image in source.ending(*IMAGES)}
-    sidecars = {file.name[:-4]: file for file in source.ending(".txt")}
-    others = [file for file in source.ending(*ENDINGS) if posixpath.splitext(file.name)[0] not in stems]
-    expected = [file for file in others if file.location in source.named or is_promising(file)]
-    problems: dict[str, Unit] = {}
+    finder, captions, sidecars = _Finder(source, folder), defaultdict[File, list[str]](list), find_sidecars(source)
+    expected, others = find_listings(source, sidecars.values())
+    problems, unread = dict[str, Unit](), {*source.ending(*_SIDECARS), *others}
     for file in expected or others:
         try:
             for image, texts in _read(file, finder, problems).items():
                 earlier = set(captions[image])  # Two listings may well overlap.
                 captions[image] += [text for text in texts if text not in earlier]
         except (Failed, OSError) as error:
-            if expected or (not isinstance(error, NoColumn) and not stems & sidecars.keys()):
-                problems[file.name] = Unit(file.name, {}, {"failed": str(error)}, bulk=True)
+            if not expected and (isinstance(error, NoColumn) or sidecars):
+                continue
+            problems[file.name] = Unit(file.name, {}, {"failed": str(error)}, bulk=True)
+        unread.discard(file)
     for image in dict.fromkeys([*captions, *source.ending(*IMAGES)]):
-        sidecar = sidecars.get(posixpath.splitext(image.name)[0])
         if captions.get(image):
             yield Unit(image.name, {"image": image}, {"captions": captions[image]})
-        elif sidecar:
-            yield Unit(image.name, {"image": image, "captions": sidecar}, {})
+        elif image in sidecars:
+            yield Unit(image.name, {"image": image, "captions": sidecars[image]}, {})
         else:
             yield Unit(image.name, {}, {"excluded": "no captions: nothing in the source describes this image"})
         problems.pop(image.name, None)
-    if stems & sidecars.keys() and not captions:
-        alone = (file for stem, file in sidecars.items() if stem not in stems and not is_notice(file.name))
-        for file in (file for file in alone if not posixpath.basename(file.name).lower().startswith("classes")):
+    if sidecars and not captions:
+        for file in filter(_may_be_caption, (file for file in others if file in unread)):
             problems[file.name] = Unit(file.name, {}, {"failed": "image missing: no image has this caption's name"})
+            unread.discard(file)
+    source.passed_over |= unread  # The build leaves out those that a unit has.
     yield from problems.values()
+
+
+def _may_be_caption(file: File) -> bool:
+    name = posixpath.basename(file.name).lower()
+    return name.endswith(".txt") and not is_notice(name) and not name.startswith("classes")
 
 
 def _read(file: File, finder: "_Finder", problems: dict[str, Unit]) -> dict[File, list[str]]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -22,6 +23,7 @@ from pipeline.store.version import Version
 
 START, END = "[start]", "[end]"
 
+_BETWEEN_WORDS = re.compile(r"(?<!\d),|,(?!\d)|[;\u3001\uff0c\uff1b]")  # Lists of tags often have no spaces.
 _METADATA: dict[str, type] = {"width": int, "height": int, "caption_count": int, "captions": str}
 
 
@@ -38,7 +40,7 @@ def _is_punctuation(character: str) -> bool:
 
 
 def words_of(caption: str) -> list[str]:
-    return "".join(c for c in composed(caption).lower() if not _is_punctuation(c)).split()
+    return "".join(c for c in _BETWEEN_WORDS.sub(" ", composed(caption).lower()) if not _is_punctuation(c)).split()
 
 
 def _lines(file: File) -> list[str]:
@@ -48,7 +50,7 @@ def _lines(file: File) -> list[str]:
 
 class Captions(Recipe[CaptionOptions]):
     Options = CaptionOptions
-    revision = 2
+    revision = 3
     keys = ("file", "pixels")
     metadata = _METADATA
     cuts = True

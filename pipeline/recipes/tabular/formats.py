@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, TextIO
 
 import pyarrow as pa
@@ -37,6 +38,7 @@ _TEXTS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 ENDINGS = (*_TEXTS, *(ending + ".gz" for ending in _TEXTS), ".parquet", ".pq", ".xlsx")
 
 _BLOCK_BYTES = 8 << 20
+_POINTER_BYTES = range(120, 150)
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DECLARED = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 _FILLED = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"[^<>]*>\s*<(?:\w+:)?(?:v|is|f)\b')
@@ -48,8 +50,14 @@ def ending_of(name: str) -> str:
     return "." + plain.rpartition("/")[2].rpartition(".")[2] + name.lower()[len(plain) :]
 
 
+def _refuse_pointer(path: str) -> None:
+    if os.path.getsize(path) in _POINTER_BYTES and Path(path).read_bytes().startswith(b"version https://git-lfs."):
+        raise Failed("not downloaded: it is only Git LFS's pointer to the file. Run `git lfs pull`")
+
+
 @contextmanager
 def open_text(path: str, name: str) -> Iterator[TextIO]:
+    _refuse_pointer(path)
     try:
         with as_text(limits.Gzip(path) if name.lower().endswith(".gz") else open(path, "rb")) as text:
             yield text
@@ -89,6 +97,7 @@ def _blocks(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
 
 
 def _parquet(path: str) -> Iterator[Rows]:
+    _refuse_pointer(path)
     # By default the whole file would be held, checksums ignored, and Spark's 9999-12-31 wrap to 1816.
     careful = {"pre_buffer": False, "page_checksum_verification": True, "coerce_int96_timestamp_unit": "us"}
     with open(path, "rb") as stream, pq.ParquetFile(stream, buffer_size=1 << 16, **careful) as file:

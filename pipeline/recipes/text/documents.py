@@ -1,8 +1,12 @@
 """Cuts a long text file into records."""
 
+import string
+import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TextIO
+
+import xxhash
 
 LEAST, MOST = 4096, 32_768
 """Characters in a record. A file of up to `MOST` stays whole."""
@@ -19,6 +23,14 @@ def cut_document(text: TextIO) -> Iterator[str]:
         end = _end_of_part(held)
         yield held[:end]
         held = held[end:] + text.read(end)
+
+
+def whole_key(pieces: Iterable[str]) -> str:
+    """Of a whole document, whatever its spacing and however it is cut."""
+    digest = xxhash.xxh3_64()
+    for piece in pieces:  # Accents are taken apart, since a piece may end before one.
+        digest.update(unicodedata.normalize("NFD", piece).encode().translate(None, string.whitespace.encode()))
+    return digest.hexdigest()
 
 
 def _end_of_part(text: str) -> int:

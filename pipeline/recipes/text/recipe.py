@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
@@ -24,7 +25,7 @@ from pipeline.recipes.source import Source, is_notice
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, open_text, read_rows
 from pipeline.recipes.tabular.rows import Rows, Wanted
 from pipeline.recipes.text.conversations import LAYOUTS, OPTIONAL, TO_COME, messages_of, tokenize
-from pipeline.recipes.text.documents import cut_document
+from pipeline.recipes.text.documents import MOST, cut_document, whole_key
 from pipeline.recipes.text.tokenizers import Ids, Tokenizer, open_tokenizer, same_tokenizer
 from pipeline.store.fields import Field, Pack
 from pipeline.store.version import Version
@@ -32,6 +33,7 @@ from pipeline.store.version import Version
 IGNORED = -100
 
 _PLAIN = (".txt", ".md", ".txt.gz", ".md.gz")
+_OTHER_TEXT = (".markdown", ".mdx", ".rst", ".text", ".tex", ".htm", ".html", ".pdf", ".docx", ".rtf", ".epub")
 _LIKE_MESSAGES = re.compile(r"""(?s)\s*\[\s*\{.*?["'](role|from)["']\s*:""")
 _PARTS = 256  # Of a long file, in one chunk.
 _METADATA: dict[str, type] = {"tokens": int, "characters": int, "turns": int, "checksum": int}
@@ -64,8 +66,9 @@ def _checksum(ids: Ids) -> int:
 
 class Text(Recipe[TextOptions]):
     Options = TextOptions
-    revision = 4
-    keys = ("content",)
+    revision = 5
+    keys = ("content", "whole")
+    whole_key = "whole"
     metadata = _METADATA
     keeps_order = True
     cuts = True
@@ -76,6 +79,7 @@ class Text(Recipe[TextOptions]):
         files = source.named_or_ending(*ENDINGS, *_PLAIN)
         data = [file for file in files if file.location in source.named or "/" in file.name or not is_notice(file.name)]
         is_tables = data and all(file.name.lower().endswith(ENDINGS) for file in data)  # Its README describes them.
+        source.passed_over.update(set(files).difference(data) if is_tables else (), source.ending(*_OTHER_TEXT))
         for file in data if is_tables else files:
             yield Unit(file.name, {ending_of(file.name): file}, prefix=f"{file.name}:", bulk=True)
 
@@ -155,11 +159,16 @@ class Text(Recipe[TextOptions]):
     def _of_file(self, unit: Unit, tokenizer: Tokenizer) -> Iterator[list[_Encoded]]:
         ((ending, file),) = unit.files.items()
         with open_text(file.path, ending) as text:
-            parts = enumerate(cut_document(text), 1)
+            parts, whole = enumerate(cut_document(text), 1), None
             while block := {str(number): part for number, part in islice(parts, _PARTS)}:
                 if any("\0" in part for part in block.values()):
                     raise Failed("not text: the file holds binary data")
-                yield self._documents({"": block["1"]} if list(block) == ["1"] else block, tokenizer)
+                if list(block) == ["1"]:
+                    block = {"": block["1"]}
+                elif not whole:
+                    with open_text(file.path, ending) as again:
+                        whole = whole_key(iter(partial(again.read, MOST), ""))
+                yield self._documents(block, tokenizer, whole)
 
     def _of_rows(self, rows: Rows, columns: dict[str, str], tokenizer: Tokenizer) -> list[_Encoded]:
         cells = {role: rows.text(name).to_pylist() for role, name in columns.items()}
@@ -175,7 +184,9 @@ class Text(Recipe[TextOptions]):
             encoded[at] = _Encoded(Record(names[at], 0, "failed", reason))
         return encoded
 
-    def _documents(self, texts: Mapping[str, str | None], tokenizer: Tokenizer) -> list[_Encoded]:
+    def _documents(
+        self, texts: Mapping[str, str | None], tokenizer: Tokenizer, whole: str | None = None
+    ) -> list[_Encoded]:
         filled = {name: text for name, text in texts.items() if text and not text.isspace()}
         encoded = {name: _Encoded(Record(name, 0, "excluded", "empty text")) for name in texts}
         for (name, text), ids in zip(
@@ -183,9 +194,10 @@ class Text(Recipe[TextOptions]):
         ):
             ids = ids if tokenizer.eos in ids[-1:] else np.append(ids, tokenizer.eos)
             metadata = {"tokens": len(ids), "characters": len(text), "turns": 0, "checksum": _checksum(ids)}
-            encoded[name] = _Encoded(
-                Record(name, len(ids), keys={"content": " ".join(composed(text).split())}, metadata=metadata), ids
-            )
+            keys = {"content": " ".join(composed(text).split()), "whole": whole}
+            if not whole and len(text) > MOST // 2:  # A copy with more spaces may have been cut.
+                keys["whole"] = whole_key([text])
+            encoded[name] = _Encoded(Record(name, len(ids), keys=keys, metadata=metadata), ids)
         return list(encoded.values())
 
     def _conversation(self, name: str, row: dict[str, str | None], tokenizer: Tokenizer) -> _Encoded:

@@ -232,3 +232,22 @@ def test_a_deep_images_transparent_shade_is_white_and_values_past_any_white_fail
     Image.new("F", (2, 2), 1e6).save(tmp_path / "a.tif")
     with pytest.raises(Failed, match="unclear pixels"):
         read_image(tmp_path / "a.tif")
+
+
+def test_tags_without_spaces_stay_apart(space):
+    picture().save(space.source / "a.png")
+    (space.source / "a.txt").write_text("1girl,solo;1,000 cats")
+    space.build()
+    assert sentences(space) == ["[start] 1girl solo 1000 cats [end]"]
+
+
+def test_sidecars_may_differ_in_case_and_what_is_not_read_is_named(space):
+    for seed, name in enumerate(("IMG_1", "b", "c", "d")):
+        picture(seed).save(space.source / f"{name}.png")
+    texts = {"img_1.txt": "one", "b.caption": "two", "c.txt": "old", "sample_submission.csv": "image,caption\nd.png,x"}
+    for name, text in texts.items():
+        (space.source / name).write_text(text)
+    assert space.build().facts["catalog"]["not read"] == "1 file: sample_submission.csv"
+    pd.DataFrame({"file_name": ["c.png"], "text": ["three"]}).to_parquet(space.source / "metadata.parquet")
+    assert space.build().facts["catalog"]["not read"] == "2 files: c.txt, sample_submission.csv"
+    assert sentences(space) == [f"[start] {word} [end]" for word in ("one", "two", "three")]

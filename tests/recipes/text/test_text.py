@@ -239,3 +239,40 @@ def test_a_datasets_readme_is_no_document_unless_its_like_are(space):
     (space.source / "tool/README.md").write_text("A page.")
     space.build()
     assert len(space.ledger()) == 3
+
+
+def book(seed):
+    random = Random(seed)
+    return "\n\n".join("\n".join(f"café {random.random()}" for _ in range(9)) for _ in range(600))
+
+
+@pytest.mark.parametrize("copy", ["a row", "more spaces", "exact"])
+def test_a_long_file_shares_its_split_with_a_copy_that_is_cut_otherwise(space, copy):
+    (space.source / "book.txt").write_text(book(0))
+    (space.source / "other.txt").write_text(book(1))
+    if copy == "a row":
+        (space.source / "copy.jsonl").write_text(json.dumps({"text": book(0).replace("é", "e\u0301")}))
+    else:
+        (space.source / "copy.txt").write_text(book(0).replace("\n", "\n" if copy == "exact" else " \n"))
+    space.configure(options={"tokenizer": "bytes"}, split={"val": 0.5}).build()
+    rows = space.ledger().items()
+    own, other = ({row["split"] for name, row in rows if name.startswith("other") == it} for it in (False, True))
+    assert (len(own), len(other)) == (2 if copy == "exact" else 1, 2)
+
+
+def test_text_that_is_not_read_is_named(space):
+    for name in ("README.md", "paper.pdf", "dataset_infos.json"):
+        (space.source / name).write_text("{}")
+    assert (
+        build(space, [{"text": "a"}]).facts["catalog"]["not read"]
+        == "3 files: README.md, dataset_infos.json, paper.pdf"
+    )
+    (space.source / "licensed_books.txt").write_text("Once")
+    space.build()
+    assert "licensed_books.txt" in space.ledger()
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.jsonl", "a.parquet"])
+def test_a_pointer_of_git_lfs_is_no_data(space, name):
+    (space.source / name).write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 12345\n")
+    assert "git lfs pull" in space.configure(options={"tokenizer": "bytes"}).blocked("failure_count")
