@@ -36,6 +36,7 @@ def test_workers_caps_the_processes(space):
 
 
 def test_a_users_tiny_units_are_shared_among_the_workers(space):
+    space.configure(recipe="tests.support.recipes:Odd", options={})
     build, tiny = Build(load_project(space.config), "data"), [Entry(str(number), None, {}, 1) for number in range(6)]
     assert max(size for _, size in run_all(build, len, tiny, "did")) <= -(-6 // loky.cpu_count())
 
