@@ -40,6 +40,7 @@ class SplitDataset(Dataset[Any]):
         self._most_ahead = max(min(_AHEAD_SAMPLES, _AHEAD_BYTES // max(size, 1)), 1)
         self._ahead: tuple[int, Sequence[Row]] = -2, ()  # One value, so that threads may share it.
         self._walked = 0
+        self._is_ragged = bool(chain.samples.packing and chain.samples.packing[0].join != "fill")
         self._single: Single | None = None
 
     def __len__(self) -> int:
@@ -54,12 +55,15 @@ class SplitDataset(Dataset[Any]):
         if not 0 <= number - start < len(rows):
             last = len(rows) or 1
             count = self._walked = min(self._walked + last, self._most_ahead) if number == start + last else 1
-            single = self._single = self._single or singly(self.chain.samples)
-            if single and (count < _LEAST_AHEAD or self.chain.samples.packing):  # Sequences differ in length.
+            if (single := self._single or self._singly()) and (count < _LEAST_AHEAD or self._is_ragged):
                 self._ahead = number, ()
                 return self._mapped(number, single(number)) if self.chain.sample_maps else single(number)
             self._ahead = start, rows = number, self._rows(range(number, min(number + count, self._size)))
         return self._sample(number, *rows[number - start], own=_copied)
+
+    def _singly(self) -> Single | None:
+        self._single = self._single or singly(self.chain.samples)
+        return self._single
 
     def _number(self, index: int) -> int:
         if not -(size := self._size) <= (number := operator.index(index)) < size:
@@ -83,6 +87,8 @@ class SplitDataset(Dataset[Any]):
         """A finished batch for a ticket. Any other `DataLoader` asks with a list, and gets samples."""
         if isinstance(indices, Ticket):
             return self.read(indices)()
+        if self._is_ragged and self._singly():
+            return list(map(self.__getitem__, indices))
         numbers = list(map(self._number, indices))
         return [self._sample(number, *row) for number, row in zip(numbers, self._rows(numbers), strict=True)]
 
