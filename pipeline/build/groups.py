@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pipeline.store.hashing import Hashes, hash_keys, present
 from pipeline.store.runs import Whole
-from pipeline.store.tables import as_arrow, distinct, numbers
+from pipeline.store.tables import distinct, numbers
 
 
 def join(keys: Sequence[pa.ChunkedArray], ids: Callable[[Whole], pa.ChunkedArray]) -> Hashes:
@@ -31,19 +30,6 @@ def join(keys: Sequence[pa.ChunkedArray], ids: Callable[[Whole], pa.ChunkedArray
         values = values.copy()
         values[rows] = present(hash_keys("id", ids(rows)))[0]
     return values
-
-
-def cut_otherwise(whole: pa.ChunkedArray, own: pa.ChunkedArray, unit: pa.ChunkedArray) -> pa.ChunkedArray:
-    """`whole`, but null where each unit that has the document has the same parts of it, which their `own` keys join.
-
-    Its parts can then lie in different splits, as those of a corpus in one file must.
-    """
-    parts = pa.table({"whole": whole, "own": own, "unit": unit}).filter(whole.is_valid())
-    parts = parts.set_column(2, "unit", as_arrow(distinct(parts["unit"])[1]))
-    copies = parts.group_by(["whole", "unit"]).aggregate([("own", "sum")])
-    ways = copies.group_by("whole").aggregate([("own_sum", "count_distinct")])
-    differing = ways["whole"].filter(numbers(ways["own_sum_count_distinct"]) > 1)
-    return pc.if_else(pc.is_in(whole, differing.combine_chunks()), whole, None)
 
 
 def _components(keys: Sequence[pa.ChunkedArray], size: int) -> Whole:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from pipeline.build import cache_index, placing
 from pipeline.build.context import Build
-from pipeline.build.groups import cut_otherwise, in_both, join, once_each
+from pipeline.build.groups import in_both, join, once_each
 from pipeline.build.placing import TRAIN, Places
 from pipeline.build.split_files import read_ids
 from pipeline.build.stamps import parts
@@ -101,9 +101,8 @@ def _compute(build: Build, write: Write) -> Output:
 
 def _keys(build: Build) -> list[pa.ChunkedArray]:
     table = build.table("cache_index", *build.facts("cache_index")["_keys"])
-    keys = dict(zip(table.column_names, table.columns, strict=True))
-    if (kind := build.found.kind.whole_key) and (whole := keys[KEY + kind]).null_count < len(whole):
-        keys[KEY + kind] = cut_otherwise(whole, table[0], build.table("cache_index", "unit")[0])
+    keys = {name.removeprefix(KEY): table[name] for name in table.column_names}
+    build.recipe.joining(keys, lambda: build.table("cache_index", "unit")[0])
     return list(keys.values())
 
 

@@ -19,7 +19,7 @@ _ADVICE = {
 }
 
 _opened, _read = Counter[str](), Counter[str]()
-_PROCESS = uuid.uuid4().hex
+_IMPORT = uuid.uuid4().hex  # Containers use the same process ids again.
 
 
 def _in_group() -> bool:
@@ -69,12 +69,16 @@ class Ranks:
 def _attempt(store: Any) -> str:
     """A prefix for the keys of these processes. The store outlives a restart, which each host counts for itself.
 
-    So a process that finds its rank taken by another begins a new attempt, and the rest follow.
+    So a process that finds its rank taken, or its host under another count, begins a new attempt. The rest follow.
     """
     counter = f"shardwright/{dist.get_world_size()}"
+    claims = {
+        f"rank/{dist.get_rank()}": f"{_IMPORT}/{os.getpid()}",
+        f"host/{os.environ.get('GROUP_RANK')}": os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"),
+    }
     while True:
         attempt = int(store.compare_set(counter, "", "0"))
-        if store.compare_set(f"{counter}/{attempt}/{dist.get_rank()}", "", _PROCESS) == _PROCESS.encode():
+        if all(store.compare_set(f"{counter}/{attempt}/{key}", "", own).decode() == own for key, own in claims.items()):
             return f"{counter}/{attempt}/of"
         store.compare_set(counter, str(attempt), str(attempt + 1))
 

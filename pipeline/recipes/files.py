@@ -76,6 +76,13 @@ class Tree:
                 self._flat[folder] = dict(bucket.listed(folder, deep=False))
         return File(name, location, listed=listed) if (listed := self._flat.get(folder, {}).get(name)) else None
 
+    def holds(self, folder: str, ending: str) -> bool:
+        """Whether there is such a folder, with something that ends so."""
+        with suppress(OSError):
+            names = (url for url, _ in self.objects(folder)) if is_url(folder) else os.listdir(folder)
+            return any(name.endswith(ending) for name in names)
+        return False
+
     def objects(self, url: str) -> Iterator[tuple[str, Listed]]:
         """The object itself, and those below it."""
         top = next((top for top in self._deep if url == top or is_below(url, top)), None)

@@ -1,7 +1,7 @@
 """What a recipe is. It knows one kind of data, and nothing of splits, caching, processes or Dagster."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, Generic, Literal, TypeVar
@@ -110,8 +110,6 @@ class Recipe(ABC, Generic[OptionsT]):
     """Raised whenever the same input would be encoded differently. A user's recipe is also keyed by its source."""
     keys: ClassVar[Sequence[str]] = ()
     """The kinds of group key. A group is placed by the first that it has. Without any, copies share a split."""
-    whole_key: ClassVar[str | None] = None
-    """The one of them that all parts of a document share. It joins them only with a copy that is cut otherwise."""
     unit_is_group: ClassVar[bool] = False
     """Whether all records of a unit share a split."""
     keeps_order: ClassVar[bool] = False
@@ -164,6 +162,9 @@ class Recipe(ABC, Generic[OptionsT]):
     def duplicates(self) -> Literal["fail", "first", "last", "impossible"]:
         """What becomes of kept records that have one `sample_id`."""
         return "fail"
+
+    def joining(self, keys: dict[str, pa.ChunkedArray], units: Callable[[], pa.ChunkedArray]) -> None:
+        """Sees all records' hashed keys by kind, and may put null for those that should join nothing."""
 
     def respelt(self, vocabulary: str, old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
         """Which old texts are now written as which new ones, and keep their ids in `fitted_from` and `prepare`."""

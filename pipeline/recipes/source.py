@@ -7,20 +7,23 @@ from itertools import accumulate, filterfalse
 from pathlib import Path
 
 from pipeline.recipes.files import File, Tree
+from pipeline.recipes.versioned import refuse_versioned_tables
 from pipeline.store.locations import is_below, is_url, joined
 
 _LITTER = {
     *("__MACOSX", "$RECYCLE.BIN", "@eaDir", ".trash", ".thumbnails", ".stversions", ".cache", ".venv"),
     *(".git", ".github", ".hg", ".svn", ".dvc", ".history", ".ipynb_checkpoints", ".obsidian", ".vscode", ".idea"),
+    "_temporary",  # Spark's and Hadoop's unfinished output.
 }
 _SIDE_FILE = re.compile(
-    r"(?i)(^|/)(dataset[-_](infos?|dict|metadata)\.json|(sample[-_]?|gender_)submission[^/]*\.[^/]+)$"
+    r"(?i)(^|/)(dataset[-_](infos?|dict|metadata)\.json|requirements([-_](dev|test))?\.txt"
+    r"|((sample[-_]?|gender_)submission[^/]*|submission)\.(csv|tsv|jsonl?|parquet))$"
 )
 
 
 def is_litter(name: str) -> bool:
     """Whether a file or folder is one that a system, an editor or a tool leaves beside the real ones."""
-    return name in _LITTER or name.startswith(("._", "~$", ".#", ".Trash"))
+    return name in _LITTER or name.startswith(("._", "~$", ".#", ".Trash", ".spark-staging", ".hive-staging"))
 
 
 def is_notice(name: str) -> bool:
@@ -77,9 +80,15 @@ class Source:
     def data(self, files: Iterable[File]) -> list[File]:
         """Without what Hugging Face and Kaggle put beside a dataset, such as a sample of made-up answers."""
         files = list(files)
-        aside = {file for file in files if _SIDE_FILE.search(file.name) and file.location not in self._itself}
+        swept_up = [file for file in files if file.location not in self._itself]
+        refuse_versioned_tables(swept_up, self.tree)
+        aside = {file for file in swept_up if _SIDE_FILE.search(file.name)}
+        aside |= {file for file in swept_up if file.name.endswith("state.json") and self._is_of_saved_dataset(file)}
         self.passed_over |= aside
         return [file for file in files if file not in aside] if aside else files
+
+    def _is_of_saved_dataset(self, file: File) -> bool:
+        return bool(self.tree.file(joined(os.path.dirname(file.location), "dataset_info.json")))
 
     def precedence(self, file: File) -> tuple[int, list[str | int]]:
         """Sorts files as people mean them: as the patterns list them, and then part9 before part10."""

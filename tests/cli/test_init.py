@@ -6,6 +6,8 @@ import yaml
 from PIL import Image
 
 from pipeline import load_bundle
+from pipeline.cli.starter import starter_files
+from pipeline.errors import ConfigError
 from tests.support.songs import chart, write_set
 from tests.support.workspace import REPOSITORY
 
@@ -69,6 +71,7 @@ def test_ready_made_splits_and_the_label_are_found(init):
 def test_ready_made_splits_are_kept_apart(space, init, names, expected):
     files = {f"source/data/{name}.csv": "id,cost\n1,2" if "sample" in name else "a,price\n1,2" for name in names}
     files |= {"source/scripts/make.py": "", "source/assets/logo.png": "", "source/dataset_infos.json": "{}"}
+    files |= {"source/docs/training.md": "How to.", "source/eval_notes.txt": "Good."} if "test" in names else {}
     dataset = init("source", {"source/README.md": "A card.", "source/LICENSE-DATA.txt": "Free.", **files})
     assert (dataset["source"], dataset["options"]) == (expected, {"label": "price"})
     assert ("split anew" in space.config.read_text()) == ("api" in names)
@@ -98,6 +101,38 @@ def test_so_are_those_of_captioned_images(space, init, image, listing):
     assert space.pipeline("build").exit_code == 0
     bundle = load_bundle(space.root / "store/source")
     assert (bundle.train_sample_count, bundle.val_sample_count) == (4, 3)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("intro", "how-to-train", "unit-testing"),
+        ("guide/a", "training/a", "dev/a"),
+        ("train/a", "bus/a", "test_tube/a"),
+    ],
+)
+def test_chapters_are_no_splits(space, init, names):
+    assert init("source", {f"source/{name}.md": "Text." for name in names})["source"] == "source"
+    assert "split anew" in space.config.read_text()
+
+
+def test_partitions_may_be_splits(init):
+    dataset = init("source", {f"source/split={name}/0.csv": "a,label\n1,2" for name in ("train", "test")})
+    assert dataset["source"] == {name: f"source/split={name}" for name in ("train", "test")}
+
+
+def test_a_competitions_label_is_what_its_test_file_lacks(space, init):
+    files = {"train": "Survived,Age\n1,2", "test": "Age\n2", "a\nlookup": "x\n1", "submission": "Survived\n1"}
+    dataset = init("source", {f"source/{name}.csv": text for name, text in files.items()})
+    assert (dataset["source"], dataset["options"]) == ({"train": "source/train.csv"}, {"label": "Survived"})
+    assert "left out: a lookup.csv" in space.config.read_text()
+
+
+def test_a_saved_dataset_of_hugging_face_is_refused_by_its_endings(space):
+    for name in ("state.json", "dataset_info.json", "data-0.arrow"):
+        (space.source / name).write_text('{"_split": "train"}')
+    with pytest.raises(ConfigError, match=r"\.arrow"):
+        starter_files("source", space.root)
 
 
 @pytest.mark.parametrize("files", [{"source/a.txt": "Once"}, {"source/a.jsonl": '{"prompt": "a", "completion": "b"}'}])

@@ -147,8 +147,9 @@ def test_ranks_compare_anew_after_a_restart_that_their_store_outlives(rows, monk
 
     store, state = torch.distributed.HashStore(), load_bundle(rows.store).train_loader.state_dict()
 
-    def process(rank, position):
-        for name, value in {"_PROCESS": uuid.uuid4().hex, "_opened": Counter(), "_read": Counter()}.items():
+    def process(rank, position, restarts=0):
+        monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", str(restarts))
+        for name, value in {"_IMPORT": uuid.uuid4().hex, "_opened": Counter(), "_read": Counter()}.items():
             monkeypatch.setattr(f"pipeline.loading.ranks.{name}", value)
         torch.distributed.init_process_group("fake", rank=rank, world_size=2, store=store)
         try:
@@ -160,3 +161,5 @@ def test_ranks_compare_anew_after_a_restart_that_their_store_outlives(rows, monk
         process(rank, position)
     with pytest.raises(PipelineError, match="rank 1 has position 32 and rank 0 has 64"):
         process(1, 32)
+    process(0, 0)
+    process(1, 32, restarts=1)  # It had died before it opened its loader.

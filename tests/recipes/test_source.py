@@ -1,5 +1,6 @@
 import pytest
 
+from pipeline.errors import ConfigError
 from pipeline.recipes.source import Source
 
 
@@ -26,7 +27,7 @@ def test_brackets_in_a_real_name_are_no_glob(names):
 
 
 def test_an_editors_copies_are_litter_and_a_source_may_lie_in_a_cache(tmp_path, names):
-    for name in ("a/.history/x_1.txt", "a/.trash/old.txt", "a/.#x.txt", ".cache/hub/z.txt"):
+    for name in ("a/.history/x_1.txt", "a/.trash/old.txt", "a/.#x.txt", "a/_temporary/0", ".cache/hub/z.txt"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     assert names("a", ".cache/hub") == [".cache/hub/z.txt", "a/[7K] é.txt", "a/x.txt"]
@@ -37,3 +38,17 @@ def test_side_files_are_data_only_by_their_own_name(tmp_path):
         (tmp_path / name).touch()
     for pattern, expected in ((".", "submissions.csv"), ("*.csv", "submissions.csv"), ("sample_submission.csv",) * 2):
         assert [file.name for file in Source([pattern], tmp_path).named_or_ending(".csv", ".json")] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [("data/_delta_log/0.json", "Delta Lake"), ("data/.hoodie/1", "Hudi"), ("metadata/1.metadata.json", "Iceberg")],
+)
+def test_a_table_that_keeps_deleted_rows_is_read_only_by_its_files_names(tmp_path, log, kind):
+    for name in (log, "data/day=1/a.parquet"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    for pattern in (".", "data/*/*.parquet", "data/day=1"):
+        with pytest.raises(ConfigError, match=f"is a table of {kind}"):
+            Source([pattern], tmp_path).named_or_ending(".parquet")
+    assert len(Source(["data/day=1/a.parquet"], tmp_path).named_or_ending(".parquet")) == 1

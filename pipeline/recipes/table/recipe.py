@@ -1,5 +1,6 @@
 """The `table` recipe: a record is a row, and so is a sample."""
 
+import re
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import islice
@@ -24,6 +25,7 @@ from pipeline.store.fields import Field, Lookup, Scale
 from pipeline.store.records import fold
 from pipeline.threads import one_ahead, threaded
 
+_OTHER_TABLE = re.compile(r"(?i)\.(data?|tab|test|txt)$|(^|/)(\d+_\d+|part-[^./]+)$")  # Hive's have no ending.
 _TYPES: dict[str, type] = {"text": str, "number": float, "date": datetime, "boolean": bool}
 # A byte a row is likelier to stay in the CPU's cache.
 _LABELS = {
@@ -44,6 +46,7 @@ class Table(Recipe[TableOptions], OnePass):
     unkeyed = ("named_in_split", "grouped", "timed", "duplicates")
 
     def units(self, source: Source) -> Iterable[Unit]:
+        source.passed_over.update(file for file in source.files if _OTHER_TABLE.search(file.name))
         for file in source.named_or_ending(*ENDINGS):
             yield Unit(
                 file.name,

@@ -11,6 +11,7 @@ from pipeline.recipes.protocol import Failed
 from pipeline.recipes.table.cells import READINGS
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import MOST_CLASSES, Tally, combine
+from pipeline.recipes.tabular.formats import ending_of
 from pipeline.store.records import column_named, fold
 
 Schema = dict[str, Any]
@@ -20,6 +21,7 @@ Places = dict[str, tuple[Tally, str]]
 """The files that have a column: the probe of each, and its own spelling of the name."""
 
 _PARSING = 0.95
+_ROUNDING = {".json": 10, ".jsonl": 10, ".ndjson": 10, ".xlsx": 16}  # The digits that pandas writes to them.
 _YEAR, _START_OF_2028 = 365 * 86400, 1_830_297_600
 _SETTINGS = {"number": ("decimal", '"." or ","'), "date": ("date_order", "dmy or mdy")}
 
@@ -172,7 +174,9 @@ def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
         columns[name]["long"] = (
             columns[name]["kind"] == "number" and 2**53 <= size < 2**63 and not values[name]["fractions"]
         )
-        if len({"float32" in probe["columns"][own] for probe, own in files.values()}) > 1:
+        in_float32 = {"float32" in probe["columns"][own] for probe, own in files.values()}
+        roundings = {_ROUNDING.get(ending_of(file).removesuffix(".gz")) for file in files}
+        if len(in_float32) > 1 or (len(roundings) > 1 and values[name].get("fractions")):
             columns[name]["rounded"] = True  # In some files, so that a row may differ from its copy.
     tallies = [tally for probe in probes.values() for tally in probe["columns"].values()]
     unusual = [kind for kind in _SETTINGS if READINGS[kind][1] in _shown(tallies, kind)]

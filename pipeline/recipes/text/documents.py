@@ -1,6 +1,5 @@
 """Cuts a long text file into records."""
 
-import string
 import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
@@ -29,7 +28,7 @@ def whole_key(pieces: Iterable[str]) -> str:
     """Of a whole document, whatever its spacing and however it is cut."""
     digest = xxhash.xxh3_64()
     for piece in pieces:  # Accents are taken apart, since a piece may end before one.
-        digest.update(unicodedata.normalize("NFD", piece).encode().translate(None, string.whitespace.encode()))
+        digest.update("".join(unicodedata.normalize("NFD", piece).split()).encode())
     return digest.hexdigest()
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pydantic
 import xxhash
 from pydantic import ValidationInfo, field_validator
@@ -26,6 +27,7 @@ from pipeline.recipes.tabular.formats import ENDINGS, ending_of, open_text, read
 from pipeline.recipes.tabular.rows import Rows, Wanted
 from pipeline.recipes.text.conversations import LAYOUTS, OPTIONAL, TO_COME, messages_of, tokenize
 from pipeline.recipes.text.documents import MOST, cut_document, whole_key
+from pipeline.recipes.text.kinship import cut_otherwise, without_templates
 from pipeline.recipes.text.tokenizers import Ids, Tokenizer, open_tokenizer, same_tokenizer
 from pipeline.store.fields import Field, Pack
 from pipeline.store.version import Version
@@ -67,8 +69,7 @@ def _checksum(ids: Ids) -> int:
 class Text(Recipe[TextOptions]):
     Options = TextOptions
     revision = 5
-    keys = ("content", "whole")
-    whole_key = "whole"
+    keys = ("content", "whole", "prompt")
     metadata = _METADATA
     keeps_order = True
     cuts = True
@@ -214,10 +215,11 @@ class Text(Recipe[TextOptions]):
             return _Encoded(Record(name, 0, verdict.status, str(verdict)))
         texts, labels = [each["content"] for each in messages], np.where(learned, ids, IGNORED)
         checksum = _checksum(np.append(ids, labels))
+        prompt = " ".join(composed(next((each["content"] for each in messages if each["role"] == "user"), "")).split())
         record = Record(
             name,
             len(ids[:most]),
-            keys={"content": json.dumps([composed(text).split() for text in texts])},
+            keys={"content": json.dumps([composed(text).split() for text in texts]), "prompt": prompt},
             metadata={
                 "tokens": len(ids),
                 "characters": sum(map(len, texts)),
@@ -227,6 +229,11 @@ class Text(Recipe[TextOptions]):
             cut_samples=int(len(ids) > most),
         )
         return _Encoded(record, ids[:most], labels[:most])
+
+    def joining(self, keys: dict[str, pa.ChunkedArray], units: Callable[[], pa.ChunkedArray]) -> None:
+        if keys["whole"].null_count < len(keys["whole"]):
+            keys["whole"] = cut_otherwise(keys["whole"], keys["content"], units())
+        keys["prompt"] = without_templates(keys["prompt"])
 
     @property
     def duplicates(self) -> Literal["impossible"]:

@@ -277,6 +277,16 @@ def test_a_row_and_its_copy_in_float32_share_a_group_and_no_other_row_moves(tabl
     }
 
 
+def test_a_row_and_its_copy_in_json_which_pandas_rounds_share_a_group(table):
+    frame = pd.DataFrame({"a": np.random.default_rng(0).random(40) + 1, "label": [0, 1] * 20})
+    frame.to_csv(table.source / "a.csv")
+    frame.to_json(table.source / "b.json", orient="records")
+    (table.source / "c.data").touch()
+    assert table.build().facts["catalog"]["not read"] == "1 file: c.data"
+    groups = [row["group"] for row in table.ledger().values()]
+    assert (groups[:40], len(set(groups))) == (groups[40:], 40)
+
+
 def test_excels_accounting_format_gives_numbers(table):
     cells = ["$(1,234.50)", " $ (2.50)", " $ -   ", " $   3.25 ", "-   €"]
     write(table, "a,label", [(at, f'"{cell}"') for at, cell in enumerate(cells)]).build()

@@ -253,7 +253,7 @@ def test_a_long_file_shares_its_split_with_a_copy_that_is_cut_otherwise(space, c
     if copy == "a row":
         (space.source / "copy.jsonl").write_text(json.dumps({"text": book(0).replace("é", "e\u0301")}))
     else:
-        (space.source / "copy.txt").write_text(book(0).replace("\n", "\n" if copy == "exact" else " \n"))
+        (space.source / "copy.txt").write_text(book(0).replace("\n", "\n" if copy == "exact" else "\u00a0\n"))
     space.configure(options={"tokenizer": "bytes"}, split={"val": 0.5}).build()
     rows = space.ledger().items()
     own, other = ({row["split"] for name, row in rows if name.startswith("other") == it} for it in (False, True))
@@ -276,3 +276,12 @@ def test_text_that_is_not_read_is_named(space):
 def test_a_pointer_of_git_lfs_is_no_data(space, name):
     (space.source / name).write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 12345\n")
     assert "git lfs pull" in space.configure(options={"tokenizer": "bytes"}).blocked("failure_count")
+
+
+def test_conversations_that_open_with_one_prompt_share_a_group_unless_it_is_a_template(space):
+    system, other = {"role": "system", "content": "Be brief."}, {"role": "assistant", "content": "A plum."}
+    related = [DIALOGUE, DIALOGUE[:2], [system, *DIALOGUE], [DIALOGUE[0], other]]
+    poems = [[{"role": "user", "content": "A poem!"}, {"role": "assistant", "content": str(n)}] for n in range(21)]
+    build(space, [{"messages": each} for each in (*related, *poems)])
+    groups = [row["group"] for row in space.ledger().values()]
+    assert (len(set(groups[:4])), len(set(groups))) == (1, 22)
