@@ -19,6 +19,7 @@ from pipeline.store.version import SPLITS, Version
 
 _FIRST = Verdict(True, "There is no earlier version to compare with.")
 _SAME = Verdict(True, "This is the published version.")
+_REGROUPED = 3
 _CHANCE = 1.95  # Kolmogorov's: two samples of one distribution differ by more in one case of a thousand.
 
 
@@ -99,10 +100,13 @@ def _splits_before(old: _Kept, new: _Kept, before: pa.ChunkedArray, after: pa.Ch
 
 def _by_group(old: _Kept, new: _Kept) -> Places:
     """Row numbers pass to other rows, so they tell a record only where most groups gave way to new ones, as when a
-    column is edited."""
+    column is edited, or where many were joined or parted."""
     groups = old.column("group"), new.column("group")
     was = _splits_before(old, new, *groups)
     before, after = (once_each(numbers(each).copy()) for each in groups)
+    sizes = len(old.splits) * len(after), len(new.splits) * len(before)  # In the ratio of the groups' mean sizes.
+    if max(sizes) > _REGROUPED * min(sizes):
+        return _splits_before(old, new, old.column("sample_id"), new.column("sample_id"))
     if 2 * len(shared := in_both(before, after)) > min(len(before), len(after)):
         return was
     ids = []

@@ -25,7 +25,7 @@ from pipeline.store.records import find_column
 _TEXTS = (".txt", ".md")
 _NO_DATA = re.compile(r"(?i)(.*/)?(\.|__|licen[cs]es/)")
 _LOGOS = 5  # Images, up to which they only adorn other data.
-_LABELS = ("label", "labels", "target", "class", "y")
+_LABELS, _PERHAPS_LABELS = ("label", "labels", "target"), ("class", "y")
 _SETS_READ = 200
 
 
@@ -39,10 +39,11 @@ def main_data(source: Source) -> tuple[str, list[File]]:
     """Whether a source is mostly `charts`, `images`, `tables` or `texts`, and the files that make it so."""
     if charts := source.ending(".osu", ".osz"):
         return "charts", charts
-    files = [f for f in source.named_or_ending(*ENDINGS, *_TEXTS) if not (_NO_DATA.match(f.name) or is_notice(f.name))]
+    found = source.named_or_ending(*ENDINGS, *_TEXTS)
+    files = [f for f in found if f.location in source.named or not (_NO_DATA.match(f.name) or is_notice(f.name))]
     texts = [file for file in files if file.name.lower().endswith(_TEXTS)]
     tables = [file for file in files if not file.name.lower().endswith((*_TEXTS, *IMAGES))]
-    is_text = sum(f.size for f in texts) > sum(f.size for f in tables) and not has_split_names(tables)
+    is_text = len(texts) > len(tables) and not has_split_names(tables)
     if (images := source.ending(*IMAGES)) and 2 * len(images) >= len(files):
         described = _described(source)
         if described or not (texts or tables) or (is_text and len(images) > _LOGOS):
@@ -53,7 +54,7 @@ def main_data(source: Source) -> tuple[str, list[File]]:
             f"{source.root} holds no charts, tables, images or text that a built-in recipe reads."
             + f" Its files have {listing([each for each, _ in endings.most_common()])}." * bool(endings)
         )
-    return ("texts", texts) if is_text or not tables else ("tables", tables)
+    return ("texts", texts) if is_text else ("tables", tables)
 
 
 def _described(source: Source) -> list[File]:
@@ -84,8 +85,8 @@ def guess(kind: str, train: Source, data: Sequence[File], test: Sequence[File]) 
         return Guess("text", options, "or your model's tokenizer, such as openai-community/gpt2")
     tested = columns_of(test) if test else columns
     withheld = [name for name in columns if not find_column(name, tested)]
-    named = [found for name in _LABELS if (found := find_column(name, columns))]
-    label = (withheld if len(withheld) == 1 else named or withheld[-1:] or columns[-1:])[0]
+    names = (*_LABELS, *withheld[-1:], *_PERHAPS_LABELS, columns[-1])
+    label = next(found for name in names if (found := find_column(name, columns)))
     identity = {"id": found} if (found := find_column("id", columns)) and found != label else {}
     return Guess("table", {"label": label, **identity}, "check this: it is the column to predict")
 

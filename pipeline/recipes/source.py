@@ -81,14 +81,16 @@ class Source:
         """Without what Hugging Face and Kaggle put beside a dataset, such as a sample of made-up answers."""
         files = list(files)
         swept_up = [file for file in files if file.location not in self._itself]
-        refuse_versioned_tables(swept_up, self.tree)
+        refuse_versioned_tables(swept_up, self.root, self.tree)
         aside = {file for file in swept_up if _SIDE_FILE.search(file.name)}
-        aside |= {file for file in swept_up if file.name.endswith("state.json") and self._is_of_saved_dataset(file)}
+        aside |= {file for file in swept_up if self._is_saved_state(file)}
         self.passed_over |= aside
         return [file for file in files if file not in aside] if aside else files
 
-    def _is_of_saved_dataset(self, file: File) -> bool:
-        return bool(self.tree.file(joined(os.path.dirname(file.location), "dataset_info.json")))
+    def _is_saved_state(self, file: File) -> bool:
+        """Of Hugging Face's `save_to_disk`."""
+        folder, _, name = file.location.rpartition("/")
+        return name == "state.json" and bool(self.tree.file(f"{folder}/dataset_info.json"))
 
     def precedence(self, file: File) -> tuple[int, list[str | int]]:
         """Sorts files as people mean them: as the patterns list them, and then part9 before part10."""

@@ -128,6 +128,11 @@ def test_a_competitions_label_is_what_its_test_file_lacks(space, init):
     assert "left out: a lookup.csv" in space.config.read_text()
 
 
+def test_a_column_named_as_the_label_goes_before_one_that_test_lacks(init):
+    dataset = init("source", {"source/train.csv": "a,label,weight\n1,2,3", "source/test.csv": "a,label\n1,2"})
+    assert (list(dataset["source"]), dataset["options"]) == (["train", "test"], {"label": "label"})
+
+
 def test_a_saved_dataset_of_hugging_face_is_refused_by_its_endings(space):
     for name in ("state.json", "dataset_info.json", "data-0.arrow"):
         (space.source / name).write_text('{"_split": "train"}')

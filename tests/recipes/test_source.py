@@ -34,10 +34,12 @@ def test_an_editors_copies_are_litter_and_a_source_may_lie_in_a_cache(tmp_path, 
 
 
 def test_side_files_are_data_only_by_their_own_name(tmp_path):
-    for name in ("sample_submission.csv", "submissions.csv", "dataset_infos.json"):
+    for name in ("sample_submission.csv", "submissions.csv", "dataset_info.json", "state.json"):
         (tmp_path / name).touch()
     for pattern, expected in ((".", "submissions.csv"), ("*.csv", "submissions.csv"), ("sample_submission.csv",) * 2):
         assert [file.name for file in Source([pattern], tmp_path).named_or_ending(".csv", ".json")] == [expected]
+    (tmp_path / "real_estate.json").touch()
+    assert [file.name for file in Source(["*.json"], tmp_path).named_or_ending()] == ["real_estate.json"]
 
 
 @pytest.mark.parametrize(
@@ -51,4 +53,7 @@ def test_a_table_that_keeps_deleted_rows_is_read_only_by_its_files_names(tmp_pat
     for pattern in (".", "data/*/*.parquet", "data/day=1"):
         with pytest.raises(ConfigError, match=f"is a table of {kind}"):
             Source([pattern], tmp_path).named_or_ending(".parquet")
-    assert len(Source(["data/day=1/a.parquet"], tmp_path).named_or_ending(".parquet")) == 1
+    (tmp_path / "data/day=1").rename(tmp_path / "data/Ab")
+    with pytest.raises(ConfigError, match=f"is a table of {kind}"):
+        Source(["data/*/*.parquet"], tmp_path).named_or_ending(".parquet")
+    assert len(Source(["data/Ab/a.parquet"], tmp_path).named_or_ending(".parquet")) == 1

@@ -154,7 +154,8 @@ class _Block:
         for name in (*schema["numeric"], *schema.get("timed", ())):  # Or a late twin would draw early rows into val.
             values = self.values(name)
             if rounding and "rounded" in schema["columns"][name]:
-                values = values.clip(-_LARGEST, _LARGEST).astype(np.float32).astype(np.float64)
+                values, decimals = values.clip(-_LARGEST, _LARGEST), schema["columns"][name].get("decimals")
+                values = (values.round(decimals) if decimals else values).astype(np.float32).astype(np.float64)
             hashes = mix((values + 0.0).view(np.uint64), schema["columns"][name]["key"])
             np.add(key, hashes, out=key, where=~absent if (absent := np.isnan(values)).any() else True)
         for name in schema["categorical"]:

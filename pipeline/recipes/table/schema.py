@@ -21,7 +21,7 @@ Places = dict[str, tuple[Tally, str]]
 """The files that have a column: the probe of each, and its own spelling of the name."""
 
 _PARSING = 0.95
-_ROUNDING = {".json": 10, ".jsonl": 10, ".ndjson": 10, ".xlsx": 16}  # The digits that pandas writes to them.
+_JSON_DECIMALS = 10  # As pandas writes it.
 _YEAR, _START_OF_2028 = 365 * 86400, 1_830_297_600
 _SETTINGS = {"number": ("decimal", '"." or ","'), "date": ("date_order", "dmy or mdy")}
 
@@ -156,6 +156,16 @@ def _common_way(name: str, kind: str, files: Places, needed: float, options: Tab
     return None
 
 
+def _rounding(files: Places, suits_float32: bool) -> Schema:
+    """Where only some files round a column, so that a row may differ from its copy."""
+    endings = set(map(ending_of, files))
+    if len({"float32" in probe["columns"][own] for probe, own in files.values()}) > 1:
+        return {"rounded": True}
+    if suits_float32 and len({"json" in each for each in endings}) > 1:
+        return {"rounded": True, "decimals": _JSON_DECIMALS}
+    return {"rounded": True} if suits_float32 and {".xlsx"} < endings else {}
+
+
 def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
     places: dict[str, Places] = defaultdict(dict)
     for file, probe in probes.items():
@@ -174,10 +184,7 @@ def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
         columns[name]["long"] = (
             columns[name]["kind"] == "number" and 2**53 <= size < 2**63 and not values[name]["fractions"]
         )
-        in_float32 = {"float32" in probe["columns"][own] for probe, own in files.values()}
-        roundings = {_ROUNDING.get(ending_of(file).removesuffix(".gz")) for file in files}
-        if len(in_float32) > 1 or (len(roundings) > 1 and values[name].get("fractions")):
-            columns[name]["rounded"] = True  # In some files, so that a row may differ from its copy.
+        columns[name] |= _rounding(files, bool(values[name].get("fractions")) and not columns[name]["wide"])
     tallies = [tally for probe in probes.values() for tally in probe["columns"].values()]
     unusual = [kind for kind in _SETTINGS if READINGS[kind][1] in _shown(tallies, kind)]
     return _roles(columns, values, options) | ({"unusual": unusual} if unusual else {})

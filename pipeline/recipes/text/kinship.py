@@ -3,9 +3,23 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.decoding import composed
+from pipeline.recipes.text.conversations import Messages
 from pipeline.store.tables import as_arrow, distinct, numbers
 
 _TEMPLATE_SHARE, _TEMPLATE_LEAST = 0.01, 20
+_GREETING = 24  # Bytes, below which many unrelated conversations open alike.
+
+
+def prompt_key(messages: Messages) -> str:
+    """The user's first words. Where all that they say is short, the system's message is part of the prompt."""
+    words = list[str]()
+    for role in ("user", "system"):
+        for text in (each["content"] for each in messages if each["role"] == role):
+            words += composed(text).split()
+            if len((key := " ".join(words)).encode()) >= _GREETING:
+                return key
+    return " ".join(words)
 
 
 def cut_otherwise(whole: pa.ChunkedArray, own: pa.ChunkedArray, unit: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -25,6 +39,6 @@ def without_templates(prompt: pa.ChunkedArray) -> pa.ChunkedArray:
     """Null where no other conversation has it, and where so many have that it can't be what sets them apart."""
     counts, size = pc.value_counts(prompt.drop_null()), len(prompt) - prompt.null_count
     holders = numbers(counts.field("counts"))
-    most = max(_TEMPLATE_SHARE * size, _TEMPLATE_LEAST)
+    most = max(_TEMPLATE_SHARE * size, min(_TEMPLATE_LEAST, size / 2))
     shared = counts.field("values").filter((holders > 1) & (holders <= most))
     return pc.if_else(pc.is_in(prompt, shared), prompt, None)

@@ -27,7 +27,7 @@ from pipeline.recipes.tabular.formats import ENDINGS, ending_of, open_text, read
 from pipeline.recipes.tabular.rows import Rows, Wanted
 from pipeline.recipes.text.conversations import LAYOUTS, OPTIONAL, TO_COME, messages_of, tokenize
 from pipeline.recipes.text.documents import MOST, cut_document, whole_key
-from pipeline.recipes.text.kinship import cut_otherwise, without_templates
+from pipeline.recipes.text.kinship import cut_otherwise, prompt_key, without_templates
 from pipeline.recipes.text.tokenizers import Ids, Tokenizer, open_tokenizer, same_tokenizer
 from pipeline.store.fields import Field, Pack
 from pipeline.store.version import Version
@@ -215,11 +215,11 @@ class Text(Recipe[TextOptions]):
             return _Encoded(Record(name, 0, verdict.status, str(verdict)))
         texts, labels = [each["content"] for each in messages], np.where(learned, ids, IGNORED)
         checksum = _checksum(np.append(ids, labels))
-        prompt = " ".join(composed(next((each["content"] for each in messages if each["role"] == "user"), "")).split())
+        content = json.dumps([composed(text).split() for text in texts])
         record = Record(
             name,
             len(ids[:most]),
-            keys={"content": json.dumps([composed(text).split() for text in texts]), "prompt": prompt},
+            keys={"content": content, "prompt": prompt_key(messages)},
             metadata={
                 "tokens": len(ids),
                 "characters": sum(map(len, texts)),

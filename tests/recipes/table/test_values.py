@@ -277,8 +277,9 @@ def test_a_row_and_its_copy_in_float32_share_a_group_and_no_other_row_moves(tabl
     }
 
 
-def test_a_row_and_its_copy_in_json_which_pandas_rounds_share_a_group(table):
-    frame = pd.DataFrame({"a": np.random.default_rng(0).random(40) + 1, "label": [0, 1] * 20})
+@pytest.mark.parametrize("values", [np.random.default_rng(0).random(40) / 1000, 1.7e9 + 1.5 * np.arange(40)])
+def test_a_row_and_its_copy_in_json_which_pandas_rounds_share_a_group(table, values):
+    frame = pd.DataFrame({"a": values, "label": [0, 1] * 20})
     frame.to_csv(table.source / "a.csv")
     frame.to_json(table.source / "b.json", orient="records")
     (table.source / "c.data").touch()

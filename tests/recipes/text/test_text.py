@@ -280,8 +280,16 @@ def test_a_pointer_of_git_lfs_is_no_data(space, name):
 
 def test_conversations_that_open_with_one_prompt_share_a_group_unless_it_is_a_template(space):
     system, other = {"role": "system", "content": "Be brief."}, {"role": "assistant", "content": "A plum."}
-    related = [DIALOGUE, DIALOGUE[:2], [system, *DIALOGUE], [DIALOGUE[0], other]]
+    chat = [{"role": "user", "content": "Name a fruit that grows on trees."}, *DIALOGUE[1:]]
+    related = [chat, chat[:2], [system, *chat], [chat[0], other]]
+    greeted = [[{"role": "user", "content": "Hi"}, other, {"role": "user", "content": n}, other] for n in "ab"]
     poems = [[{"role": "user", "content": "A poem!"}, {"role": "assistant", "content": str(n)}] for n in range(21)]
-    build(space, [{"messages": each} for each in (*related, *poems)])
+    build(space, [{"messages": each} for each in (*related, *greeted, *poems)])
     groups = [row["group"] for row in space.ledger().values()]
-    assert (len(set(groups[:4])), len(set(groups))) == (1, 22)
+    assert (len(set(groups[:4])), len(set(groups))) == (1, 24)
+
+
+def test_stable_sees_records_move_when_their_prompt_becomes_a_template(space):
+    rows = [{"prompt": f"Question {n}", "completion": str(answer)} for answer in range(21) for n in range(10)]
+    build(space.configure(split={"val": 0.5}), rows[:200])
+    assert "changed split" in build(space, rows).checks["stable"].message
