@@ -19,7 +19,7 @@ from pipeline.store.version import SPLITS, Version
 
 _FIRST = Verdict(True, "There is no earlier version to compare with.")
 _SAME = Verdict(True, "This is the published version.")
-_REGROUPED = 3
+_REGROUPED = 3  # Times that the mean size of a group has grown or shrunk.
 _CHANCE = 1.95  # Kolmogorov's: two samples of one distribution differ by more in one case of a thousand.
 
 
@@ -104,7 +104,7 @@ def _by_group(old: _Kept, new: _Kept) -> Places:
     groups = old.column("group"), new.column("group")
     was = _splits_before(old, new, *groups)
     before, after = (once_each(numbers(each).copy()) for each in groups)
-    sizes = len(old.splits) * len(after), len(new.splits) * len(before)  # In the ratio of the groups' mean sizes.
+    sizes = len(old.splits) * len(after), len(new.splits) * len(before)  # As their mean sizes, without dividing by 0.
     if max(sizes) > _REGROUPED * min(sizes):
         return _splits_before(old, new, old.column("sample_id"), new.column("sample_id"))
     if 2 * len(shared := in_both(before, after)) > min(len(before), len(after)):

@@ -23,6 +23,8 @@ SPLIT_WORDS = {
 }
 """What people call each split, in a column or a file's name."""
 SPLITS = tuple(SPLIT_WORDS)
+_MOST_SAMPLE_BYTES = 1 << 31  # A Parquet page holds no more.
+_FILES = ("records", "chunks", "ids")
 
 
 def splits_meant(words: Sequence[str]) -> list[str]:
@@ -32,9 +34,6 @@ def splits_meant(words: Sequence[str]) -> list[str]:
         return ["test" if word == "eval" else each for word, each in zip(words, meant, strict=True)]
     return meant
 
-
-_MOST_SAMPLE_BYTES = 1 << 31  # A Parquet page holds no more.
-_FILES = ("records", "chunks", "ids")
 
 Vocabularies = dict[str, list[Any]]
 Ranges = dict[str, dict[str, float]]
