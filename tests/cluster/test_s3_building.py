@@ -224,7 +224,7 @@ def test_a_slow_builder_does_not_replace_a_later_sources_version(s3, prefix, row
     assert rows.pipeline("verify", f"data@{result.version}").exit_code == 0
 
 
-@pytest.mark.parametrize(("moment", "survives"), [("claim", False), ("_all_verdicts", True)])
+@pytest.mark.parametrize(("moment", "survives"), [("claim", False), ("last_verdicts", True)])
 def test_gc_elsewhere_never_leaves_latest_broken(s3, prefix, rows, aged, monkeypatch, tmp_path, moment, survives):
     old, new = rows.build().version, change(s3, prefix, rows, 50)
     s3.put(f"{prefix}/store/data/claims.json", b"{}")
