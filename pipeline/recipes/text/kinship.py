@@ -8,7 +8,7 @@ from pipeline.recipes.text.conversations import Messages
 from pipeline.store.tables import as_arrow, distinct, numbers
 
 _TEMPLATE_SHARE, _TEMPLATE_LEAST = 0.01, 20
-_GREETING = 24  # Bytes, below which many unrelated conversations open alike.
+_GREETING = 16  # Bytes, below which many unrelated conversations open alike.
 
 
 def prompt_key(messages: Messages) -> str:

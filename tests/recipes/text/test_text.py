@@ -280,7 +280,7 @@ def test_a_pointer_of_git_lfs_is_no_data(space, name):
 
 def test_conversations_that_open_with_one_prompt_share_a_group_unless_it_is_a_template(space):
     system, other = {"role": "system", "content": "Be brief."}, {"role": "assistant", "content": "A plum."}
-    chat = [{"role": "user", "content": "Name a fruit that grows on trees."}, *DIALOGUE[1:]]
+    chat = [{"role": "user", "content": "Name a red fruit."}, *DIALOGUE[1:]]
     related = [chat, chat[:2], [system, *chat], [chat[0], other]]
     greeted = [[{"role": "user", "content": "Hi"}, other, {"role": "user", "content": n}, other] for n in "ab"]
     poems = [[{"role": "user", "content": "A poem!"}, {"role": "assistant", "content": str(n)}] for n in range(21)]
