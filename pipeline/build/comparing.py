@@ -102,11 +102,11 @@ def _by_group(old: _Kept, new: _Kept) -> Places:
     """Row numbers pass to other rows, so they tell a record only where most groups gave way to new ones, as when a
     column is edited, or where many were joined or parted."""
     groups = old.column("group"), new.column("group")
-    was = _splits_before(old, new, *groups)
     before, after = (once_each(numbers(each).copy()) for each in groups)
     sizes = len(old.splits) * len(after), len(new.splits) * len(before)  # As their mean sizes, without dividing by 0.
     if max(sizes) > _REGROUPED * min(sizes):
         return _splits_before(old, new, old.column("sample_id"), new.column("sample_id"))
+    was = _splits_before(old, new, *groups)
     if 2 * len(shared := in_both(before, after)) > min(len(before), len(after)):
         return was
     ids = []

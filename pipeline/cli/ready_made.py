@@ -11,9 +11,10 @@ from operator import and_
 
 from pipeline.recipes.files import File
 from pipeline.recipes.tabular.formats import ENDINGS
-from pipeline.store.version import SPLITS, splits_meant
+from pipeline.store.version import SPLIT_WORDS, SPLITS, splits_meant
 
 _WORD = re.compile(r"(?:^|(?<=[-_.=]))[a-z]+(?=$|[-_.\d])")
+_SPLIT_WORDS = {word for words in SPLIT_WORDS.values() for word in words}
 _LEAST_SHARE = 0.4  # Of the data's bytes. Beside a copy of them all, the splits are half.
 
 
@@ -45,7 +46,7 @@ def _are_splits(found: Iterable[str]) -> bool:
 
 def _words(name: str) -> list[str]:
     """Those that name a split, in order."""
-    return [word for word in _WORD.findall(posixpath.basename(name).lower()) if splits_meant([word])[0] in SPLITS]
+    return [word for word in _WORD.findall(posixpath.basename(name).lower()) if word in _SPLIT_WORDS]
 
 
 def _entry(name: str, top: str) -> str | None:

@@ -74,8 +74,9 @@ def _recognise(path: str, home: Path) -> Lines:
         note = "all of it is split anew, also what is named as a split: `source` can name each"
         return _lines(recipe, (_shown(path, home), note * has_split_names(source.files)), (options, comment))
     paths = {name: [joined(source.root, each) for each in own] for name, own in splits.items()}
-    train, test = Source(paths["train"], home), _within(data, paths.get("test", []), home)
-    recipe, options, comment = guess(kind, train, _within(data, paths["train"], home), test)
+    train = Source(paths["train"], home)
+    test = _within(data, Source(paths["test"], home)) if "test" in paths else []
+    recipe, options, comment = guess(kind, train, _within(data, train), test)
     notes = ["already split"]
     if recipe == "table" and test and not find_column(options["label"], columns_of(test)):
         del paths["test"]
@@ -86,8 +87,8 @@ def _recognise(path: str, home: Path) -> Lines:
     return _lines(recipe, (shown, "; ".join(notes)), (options, comment), has_val="val" in paths)
 
 
-def _within(files: list[File], patterns: list[str], home: Path) -> list[File]:
-    found = {file.location for file in Source(patterns, home).files} if patterns else ()
+def _within(files: list[File], split: Source) -> list[File]:
+    found = {file.location for file in split.files}
     return [file for file in files if file.location in found]
 
 

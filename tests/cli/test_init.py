@@ -58,6 +58,7 @@ def test_ready_made_splits_and_the_label_are_found(init):
             {"train": "source/data/licences_train.csv", "test": "source/data/licences_test.csv"},
         ),
         (["trains", "tests"], "source"),
+        (["api", "dev", "training"], "source"),
         (["api", "dev", "faq", "install", "news", "training"], "source"),
         (["train", "test", "all"], {"train": "source/data/train.csv", "test": "source/data/test.csv"}),
         (["train", "test_not_train"], {"train": "source/data/train.csv", "test": "source/data/test_not_train.csv"}),
