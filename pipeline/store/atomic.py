@@ -12,6 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 GROUP_ROWS = 1 << 18  # A few rows can then be read without the rest.
+# Floats and hashes hardly compress. Counts are mostly long runs, which Snappy reads three times as slowly.
+_CODECS = {pa.float64(): "none", pa.uint64(): "none", pa.int32(): "zstd"}
 
 
 @contextmanager
@@ -56,8 +58,7 @@ def write_table(path: Path, table: pa.Table) -> None:
 def table_writer(path: Path, schema: pa.Schema, checksums: bool = False) -> pq.ParquetWriter:
     # Parquet would otherwise try a dictionary, and keep statistics, for columns of millions of distinct values.
     coded = [column.name for column in schema if pa.types.is_dictionary(column.type)]
-    # Floats and hashes hardly compress.
-    codecs = {column.name: "none" if column.type in (pa.float64(), pa.uint64()) else "snappy" for column in schema}
+    codecs = {column.name: _CODECS.get(column.type, "snappy") for column in schema}
     return pq.ParquetWriter(
         path,
         schema,

@@ -88,10 +88,8 @@ class _Shard:
                     array["offset"] = places[array["name"]]
         if self._rows:
             name, records = f"{self._name}.records.parquet", pa.concat_tables(self._records)
-            write_table(
-                self._folder.files.local / name,
-                records.combine_chunks() if len(records) < 100 * len(self._records) else records,
-            )
+            records = records.combine_chunks() if len(records) < 100 * len(self._records) else records
+            write_table(self._folder.files.local / name, _strict(records))
             record_file = self._keep(name)
             for row in self._rows:
                 row["record_file"] = record_file
@@ -100,3 +98,9 @@ class _Shard:
     def _keep(self, name: str) -> Row:
         self.files.append(name)
         return self._folder.keep(name)._asdict()
+
+
+def _strict(table: pa.Table) -> pa.Table:
+    """Parquet writes a column that may not hold nulls in two thirds of the time."""
+    fields = [each.with_nullable(bool(column.null_count)) for each, column in zip(table.schema, table, strict=True)]
+    return pa.table(table.columns, schema=pa.schema(fields))

@@ -56,6 +56,6 @@ def record_reader(
             rows += position
             rows[np.append(file_of_chunk < 0, True)[chunk]] = -1
             takers.append(taker(rows))
-        return takers[0](pa.concat_tables(tables))
+        return takers[0](pa.concat_tables(tables, promote_options="default"))  # Some may hold nulls, and some not.
 
     return read
