@@ -1,6 +1,5 @@
 """The `text` recipe: a record is a document or a conversation, and a sample is a sequence of tokens."""
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -27,7 +26,7 @@ from pipeline.recipes.tabular.formats import ENDINGS, ending_of, open_text, read
 from pipeline.recipes.tabular.rows import Rows, Wanted
 from pipeline.recipes.text.conversations import LAYOUTS, OPTIONAL, TO_COME, messages_of, tokenize
 from pipeline.recipes.text.documents import MOST, cut_document, whole_key
-from pipeline.recipes.text.kinship import cut_otherwise, prompt_key, without_templates
+from pipeline.recipes.text.kinship import TEMPLATE_SHARES, conversation_keys, cut_otherwise, without_templates
 from pipeline.recipes.text.tokenizers import Ids, Tokenizer, open_tokenizer, same_tokenizer
 from pipeline.store.fields import Field, Pack
 from pipeline.store.version import Version
@@ -68,8 +67,8 @@ def _checksum(ids: Ids) -> int:
 
 class Text(Recipe[TextOptions]):
     Options = TextOptions
-    revision = 5
-    keys = ("content", "whole", "prompt")
+    revision = 6
+    keys = ("content", "whole", *TEMPLATE_SHARES)
     metadata = _METADATA
     keeps_order = True
     cuts = True
@@ -215,11 +214,10 @@ class Text(Recipe[TextOptions]):
             return _Encoded(Record(name, 0, verdict.status, str(verdict)))
         texts, labels = [each["content"] for each in messages], np.where(learned, ids, IGNORED)
         checksum = _checksum(np.append(ids, labels))
-        content = json.dumps([composed(text).split() for text in texts])
         record = Record(
             name,
             len(ids[:most]),
-            keys={"content": content, "prompt": prompt_key(messages)},
+            keys=conversation_keys(messages),
             metadata={
                 "tokens": len(ids),
                 "characters": sum(map(len, texts)),
@@ -233,7 +231,9 @@ class Text(Recipe[TextOptions]):
     def joining(self, keys: dict[str, pa.ChunkedArray], units: Callable[[], pa.ChunkedArray]) -> None:
         if keys["whole"].null_count < len(keys["whole"]):
             keys["whole"] = cut_otherwise(keys["whole"], keys["content"], units())
-        keys["prompt"] = without_templates(keys["prompt"])
+        conversations = len(keys["asked"]) - keys["asked"].null_count
+        for name, share in TEMPLATE_SHARES.items():
+            keys[name] = without_templates(keys[name], share, conversations)
 
     @property
     def duplicates(self) -> Literal["impossible"]:

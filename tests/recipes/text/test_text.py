@@ -289,7 +289,25 @@ def test_conversations_that_open_with_one_prompt_share_a_group_unless_it_is_a_te
     assert (len(set(groups[:4])), len(set(groups))) == (1, 24)
 
 
+def turns(*texts):
+    return {"messages": [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]}
+
+
+def test_each_prompt_keeps_its_many_answers_together(space):
+    build(space, [turns(f"What is the square of {n}?", str(answer)) for n in range(12) for answer in range(32)])
+    groups = [row["group"] for row in space.ledger().values()]
+    assert groups == [group for group in dict.fromkeys(groups) for _ in range(32)]
+
+
+@pytest.mark.parametrize("start", [(), ("Hi", "Hello!"), ("You are my tutor. Say OK if so.", "OK")])
+def test_prefixes_share_a_group_after_a_short_question_a_greeting_or_a_template(space, start):
+    chats = [(*start, f"{n}+{n}?", f"It is {2 * n}. " * 12, "Are you sure of that?", "Yes.") for n in range(30)]
+    build(space, [turns(*each) for chat in chats for each in (chat, chat[:-2])])
+    groups = [row["group"] for row in space.ledger().values()]
+    assert (groups[::2], len(set(groups))) == (groups[1::2], 30)
+
+
 def test_stable_sees_records_move_when_their_prompt_becomes_a_template(space):
-    rows = [{"prompt": f"Question {n}", "completion": str(answer)} for answer in range(21) for n in range(10)]
-    build(space.configure(split={"val": 0.5}), rows[:200])
+    rows = [{"prompt": f"Question {n}", "completion": str(answer)} for answer in range(21) for n in range(8)]
+    build(space.configure(split={"val": 0.5}), rows[:160])
     assert "changed split" in build(space, rows).checks["stable"].message
