@@ -48,6 +48,8 @@ def combine(first: Tally, second: Tally) -> Tally:
 
 def probe_block(rows: Rows, cells: Mapping[str, Cells], options: TableOptions) -> Tally:
     columns = {name: _probe_column(each, fold(name) == fold(options.label)) for name, each in cells.items()}
+    for name in rows.of_folders:
+        columns[name]["folder"] = True
     return {"separator": rows.separator, "columns": columns}
 
 

@@ -15,6 +15,7 @@ from pipeline.recipes.source import Source
 from pipeline.recipes.table.cells import cells_of
 from pipeline.recipes.table.encoding import FileEncoder, key_kinds
 from pipeline.recipes.table.options import TableOptions
+from pipeline.recipes.table.partitions import partition_of, with_partition
 from pipeline.recipes.table.probe import Tally, combine, probe_block, probe_file
 from pipeline.recipes.table.schema import merge_probes, unlabelled
 from pipeline.recipes.table.spelling import same_dates, same_numbers
@@ -51,6 +52,7 @@ class Table(Recipe[TableOptions], OnePass):
             yield Unit(
                 file.name,
                 {ending_of(file.name): file},
+                partition_of(file.name) or None,
                 prefix="" if self.options.id and not self.serving else f"{file.name}:",
                 bulk=True,
             )
@@ -58,7 +60,10 @@ class Table(Recipe[TableOptions], OnePass):
     def _read(self, unit: Unit, only_start: bool = False) -> Iterator[Rows]:
         ((ending, file),) = unit.files.items()
         wanted = self.schema["numeric"] + self.schema["categorical"] if self.serving else [self.options.label]
-        return map(without_totals, read_rows(file.path, ending, Wanted(wanted, self.options.sheet, only_start)))
+        partition = unit.data or {}
+        wanted = [] if Wanted(wanted).is_in(partition) else wanted
+        blocks = read_rows(file.path, ending, Wanted(wanted, self.options.sheet, only_start))
+        return (with_partition(without_totals(rows), partition) for rows in blocks)
 
     def probe(self, unit: Unit) -> Any:
         return self._probe(self._read(unit))
@@ -164,4 +169,7 @@ class Table(Recipe[TableOptions], OnePass):
             for kind in ("numeric", "categorical")
             if schema[kind]
         }
+        used = {schema["label"], *schema["numeric"], *schema["categorical"]}
+        if unused := [name for name, each in schema["columns"].items() if "folder" in each and name not in used]:
+            columns["folders"] = f"{listing(unused, 8)}: no features, unless `options.features` names them"
         return {"task": f"{schema['task']}, on {schema['label']}", **columns}

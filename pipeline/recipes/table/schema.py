@@ -185,6 +185,8 @@ def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
             columns[name]["kind"] == "number" and 2**53 <= size < 2**63 and not values[name]["fractions"]
         )
         columns[name] |= _rounding(files, bool(values[name].get("fractions")) and not columns[name]["wide"])
+        if all("folder" in probe["columns"][own] for probe, own in files.values()):
+            columns[name]["folder"] = True
     tallies = [tally for probe in probes.values() for tally in probe["columns"].values()]
     unusual = [kind for kind in _SETTINGS if READINGS[kind][1] in _shown(tallies, kind)]
     return _roles(columns, values, options) | ({"unusual": unusual} if unusual else {})
@@ -203,6 +205,8 @@ def _roles(columns: Schema, values: dict[str, Tally], options: TableOptions) -> 
     if roles["label"] in chosen:
         raise ConfigError(f"options.features: {roles['label']!r} is the label, and so can't be a feature.")
     held_back = {*roles.values(), *named("split", *options.named_in_split)}
+    # Folders mostly say when or how rows were saved. As features, they would part a row from its copy in another.
+    held_back |= {name for name in columns if "folder" in columns[name]}
     used = [name for name in columns if name not in dropped and (name in chosen if chosen else name not in held_back)]
     if not used:
         raise ConfigError("options.features: no column is left to be a feature.")

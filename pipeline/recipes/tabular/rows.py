@@ -68,6 +68,8 @@ class Rows:
     """The first column, where it has no name."""
     totals: int | None = None
     """The place of a row that summed up the others, and was emptied."""
+    of_folders: tuple[str, ...] = ()
+    """The columns that come from the file's place."""
 
     def get(self, name: str) -> pa.Array | None:
         return self.columns.get(name if name in self.columns else find_column(name, self.columns) or "")
