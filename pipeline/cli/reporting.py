@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from pipeline.cli.references import LocalPath, open_dataset, open_datasets, open_version
-from pipeline.errors import ConfigError, printable
+from pipeline.errors import ConfigError, StoreError, listing, printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
 version_argument = click.argument("dataset", metavar="DATASET[@VERSION]")
@@ -97,15 +97,19 @@ def verify(dataset: str, as_json: bool) -> None:
 @click.argument("name")
 def pin(dataset: str, name: str) -> None:
     """Name a version. It then opens as DATASET@NAME, and gc spares it."""
+    from pipeline.store.chunks import stored_files
     from pipeline.store.claims import claim, read_claims
 
     with open_dataset(dataset.partition("@")[0]).locked():
         build, version = open_version(dataset)
         claim(build.folder, version.version, lambda line: click.echo(line, err=True))
-        if read_claims(build.folder).doomed.keys() & {file.path for file in version.tables}:
+        needed = {file.path for file in (*version.tables, *stored_files(build.folder.table(version.chunks)))}
+        if read_claims(build.folder).doomed.keys() & needed:
             raise ConfigError(
                 f"A gc began to remove {version.version}. Run `pipeline gc`, which now keeps it, and pin again."
             )
+        if lost := needed.difference(*map(build.folder.files.list, ("shards", f"versions/{version.version}"))):
+            raise StoreError(f"Version {version.version} has lost {listing(sorted(lost))}. Build it again to pin it.")
         build.folder.pin(name, build.folder.open(version.version).version)  # Unless a `gc` elsewhere came first.
     click.echo(f"{build.name}@{name} is version {version.version}.")
 

@@ -49,17 +49,17 @@ def publish(folder: DatasetFolder, version: str, checks: Entries, loader: Loader
 
     Builders agree on an order through the history. Each then points `latest` at its last entry, as it is then.
     """
-    overtaken = False
+    is_later = False
 
     def extended(before: bytes | None) -> bytes | None:
-        nonlocal overtaken
-        history, overtaken = _entries(before), False
+        nonlocal is_later
+        history = _entries(before)
         # Clocks are compared only where another has published meanwhile.
         is_later = bool(history) and start.previous != history[-1]["listed"] > start.time
-        if history and history[-1]["version"] == version:
-            return None if is_later else as_json([*history[:-1], {**history[-1], "listed": start.time}])
-        if overtaken := is_later:
+        if is_later:
             return None
+        if history and history[-1]["version"] == version:
+            return as_json([*history[:-1], {**history[-1], "listed": start.time}])
         now = datetime.now(UTC).isoformat(timespec="seconds")
         return as_json([*history, {"version": version, "published": now, "listed": start.time, "checks": checks}])
 
@@ -67,8 +67,8 @@ def publish(folder: DatasetFolder, version: str, checks: Entries, loader: Loader
         return str(read_history(folder)[-1]["version"]).strip()
 
     folder.files.update("history.json", extended)
-    if not overtaken:
+    if not is_later:
         folder.files.write("loader.json", as_json(asdict(loader)))
     while folder.latest() != last():
         folder.files.update("latest", lambda before: f"{last()}\n".encode())
-    return not overtaken
+    return not is_later or last() == version

@@ -126,6 +126,13 @@ def test_a_pin_names_a_version_until_it_is_unpinned(table):
     assert [table.pipeline("unpin", "data", "paper-v1").exit_code for _ in range(2)] == [0, 2]
 
 
+def test_a_version_that_has_lost_a_shard_gets_no_pin(table):
+    write(table, "1,a,x").build()
+    (shard := next(table.store.glob("shards/*.parquet"))).unlink()
+    result = table.pipeline("pin", "data", "paper")
+    assert (result.exit_code, shard.name in result.stderr, (table.store / "pins/paper").exists()) == (1, True, False)
+
+
 def test_gc_spares_what_is_named_or_recent_and_frees_the_rest(table):
     versions = [write(table, f"{n},a,x").build().version for n in range(6)]
     table.pipeline("pin", f"data@{versions[0]}", "old")

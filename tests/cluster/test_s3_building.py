@@ -224,6 +224,16 @@ def test_a_slow_builder_does_not_replace_a_later_sources_version(s3, prefix, row
     assert rows.pipeline("verify", f"data@{result.version}").exit_code == 0
 
 
+def test_a_slow_builder_of_the_same_version_leaves_the_later_loader_settings(rows, monkeypatch, tmp_path):
+    def rival(elsewhere):
+        elsewhere.setenv("PIPELINE_CACHE", f"{tmp_path}/rival")
+        rows.configure(loader={"batch_size": 7}).build()
+
+    meanwhile(monkeypatch, manifest, "_write_tables", rival)
+    assert rows.build().facts["manifest"]["published"]
+    assert load_bundle(rows.store).train_loader.batch_size == 7
+
+
 @pytest.mark.parametrize(("moment", "survives"), [("claim", False), ("last_verdicts", True)])
 def test_gc_elsewhere_never_leaves_latest_broken(s3, prefix, rows, aged, monkeypatch, tmp_path, moment, survives):
     old, new = rows.build().version, change(s3, prefix, rows, 50)
@@ -237,7 +247,7 @@ def test_gc_elsewhere_never_leaves_latest_broken(s3, prefix, rows, aged, monkeyp
     if not survives:
         with pytest.raises(BuildError, match="removed meanwhile"):
             change(s3, prefix, rows, 0)
-        assert rows.latest == new
+        assert (rows.latest, rows.pipeline("pin", f"data@{old}", "saved").exit_code > 0) == (new, True)
     assert change(s3, prefix, rows, 0) == old
     assert rows.pipeline("verify", "data").exit_code == 0
 
