@@ -84,7 +84,7 @@ def _blocks(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
     ending = ending_of(name).removesuffix(".gz")
     if ending in (".parquet", ".pq"):
         try:
-            yield from _parquet(path)
+            yield from _parquet(path, wanted.sparse)
         except OSError as error:  # Without an errno, it is how Arrow reports a damaged page.
             raise (error if error.errno else Failed(f"damaged file: {error}")) from None
     elif ending == ".xlsx":
@@ -96,7 +96,7 @@ def _blocks(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
             )
 
 
-def _parquet(path: str) -> Iterator[Rows]:
+def _parquet(path: str, sparse: bool) -> Iterator[Rows]:
     _refuse_pointer(path)
     # By default the whole file would be held, checksums ignored, and Spark's 9999-12-31 wrap to 1816.
     careful = {"pre_buffer": False, "page_checksum_verification": True, "coerce_int96_timestamp_unit": "us"}
@@ -106,10 +106,12 @@ def _parquet(path: str) -> Iterator[Rows]:
         size = sum(footer.row_group(at).total_byte_size for at in range(footer.num_row_groups))
         rows = min(max(_BLOCK_BYTES * footer.num_rows // max(size, 1), 1), BLOCK_ROWS)
         for batch in file.iter_batches(rows) if footer.num_rows else [file.schema_arrow.empty_table()]:
-            yield Rows(len(batch), {n: _flat(column) for n, column in zip(names, batch.columns, strict=True) if n})
+            yield Rows(
+                len(batch), {n: _flat(column, sparse) for n, column in zip(names, batch.columns, strict=True) if n}
+            )
 
 
-def _flat(column: pa.Array) -> pa.Array:
+def _flat(column: pa.Array, sparse: bool) -> pa.Array:
     if not len(column):
         return pa.array([], pa.string())
     if pa.types.is_dictionary(column.type):
@@ -123,7 +125,13 @@ def _flat(column: pa.Array) -> pa.Array:
     try:
         return column.cast(pa.string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-        return from_values(column.to_pylist())
+        return from_values(_without_nulls(column.to_pylist()) if sparse else column.to_pylist())
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nulls(each) for name, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _check_workbook(path: str) -> None:

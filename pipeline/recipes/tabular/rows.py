@@ -31,6 +31,8 @@ class Wanted:
     sheet: str | None = None
     only_start: bool = False
     """Whether only the first block will be read, which may then be small."""
+    sparse: bool = False
+    """Whether objects in Parquet lose their null members. It gives each object the members of all the others."""
 
     def is_in(self, names: Iterable[Any]) -> bool:
         if not self.columns:

@@ -24,9 +24,10 @@ from pipeline.recipes.protocol import Chunk, Excluded, Failed, Recipe, Record, R
 from pipeline.recipes.source import Source, is_notice
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, open_text, read_rows
 from pipeline.recipes.tabular.rows import Rows, Wanted
-from pipeline.recipes.text.conversations import LAYOUTS, OPTIONAL, TO_COME, messages_of, tokenize
+from pipeline.recipes.text.conversations import LAYOUTS, OPTIONAL, TO_COME, messages_of, tools_of
 from pipeline.recipes.text.documents import MOST, cut_document, whole_key
 from pipeline.recipes.text.kinship import TEMPLATE_SHARES, conversation_keys, cut_otherwise, without_templates
+from pipeline.recipes.text.labelling import tokenize
 from pipeline.recipes.text.tokenizers import Ids, Tokenizer, open_tokenizer, same_tokenizer
 from pipeline.store.fields import Field, Pack
 from pipeline.store.version import Version
@@ -87,7 +88,7 @@ class Text(Recipe[TextOptions]):
         """None for a file of plain text."""
         ((ending, file),) = unit.files.items()
         columns = [self.options.column] if self.options.column else ["text", *(layout[0] for layout in LAYOUTS)]
-        return read_rows(file.path, ending, Wanted(columns)) if ending in ENDINGS else None
+        return read_rows(file.path, ending, Wanted(columns, sparse=True)) if ending in ENDINGS else None
 
     def probe(self, unit: Unit) -> Any:
         """The columns that hold its text."""
@@ -204,7 +205,7 @@ class Text(Recipe[TextOptions]):
         most = self.options.seq_len
         try:
             messages = messages_of(row, self.serving)
-            ids, learned = tokenize(messages, tokenizer, row.get("tools"), self.options.template_date)
+            ids, learned = tokenize(messages, tokenizer, tools_of(row), self.options.template_date)
             if messages[-1]["content"] == TO_COME:  # A prompt ends where its answer would start.
                 ids = ids[: np.flatnonzero(~learned).max(initial=-1) + 1]
                 learned = np.ones(len(ids), bool) & (len(ids) <= most)

@@ -1,7 +1,10 @@
 """What is learned of conversations with tools, thoughts and weights."""
 
 import json
+import re
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from tokenizers import Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerFast
@@ -74,6 +77,93 @@ def test_an_earlier_answer_is_learned_without_the_thoughts_that_its_template_dro
     last = said("assistant", "b", reasoning_content="so")
     messages = [said("developer", "d"), said("user", "q"), said("assistant", "(hm)a"), said("user", "r"), last]
     assert learned(space, {"messages": messages}) == ["S:d$U:q$A:a$U:r$A:(so)b$", "__________a$______(so)b$"]
+
+
+def under(space, template, row):
+    """The input, with what is learned in braces."""
+    (space.root / "letters/chat_template.jinja").write_text(template)
+    text, labels = learned(space, row)
+    return re.sub(
+        "[^_]+|_+", lambda run: ("{}" if "_" in run[0] else "{{{}}}").format(text[slice(*run.span())]), labels
+    )
+
+
+def test_no_result_is_learned_where_the_template_keeps_thoughts_since_the_last_question(space):
+    template = (
+        "{% for m in messages %}{{ m.role[0] | upper }}:"
+        "{% if m.role == 'assistant' and 'user' not in messages[loop.index:] | map(attribute='role') %}"
+        "({{ m.reasoning_content }}){% endif %}{{ m.content }}"
+        "{% for call in m.tool_calls or [] %}<{{ call.function.name }}>{% endfor %}${% endfor %}"
+        "{{ 'A:' * add_generation_prompt }}"
+    )
+    messages = [said("user", "q"), CALL | {"reasoning_content": "hm"}, said("tool", "a"), said("assistant", "a")]
+    messages += [said("user", "r"), said("assistant", "b")]
+    assert under(space, template, {"messages": messages}) == "U:q$A:{<f>$}T:a$A:{a$}U:r$A:{()b$}"
+
+
+def test_no_question_is_learned_where_the_template_moves_what_belongs_to_the_last(space):
+    template = (
+        "{% for m in messages[1:] %}{% if m.role == 'user' %}[{{ messages[0].content * loop.last }}{{ m.content }}]"
+        "{% else %} {{ m.content | trim }} ${% endif %}{% endfor %}"
+    )
+    messages = [said("system", "s"), said("user", "q"), said("assistant", "q "), said("user", "r")]
+    assert under(space, template, {"messages": [*messages, said("assistant", "b")]}) == "[q]{ q $}[r]{ b $}"
+
+
+@pytest.mark.parametrize("arguments", [{"n": 1}, '{"n": 1}'])
+@pytest.mark.parametrize(
+    "writing",
+    ["{{ call.name }}{{ call.arguments | tojson }}", "{{ call.name + call.arguments }}"],
+)
+def test_arguments_are_written_once_whichever_form_the_template_wants(space, writing, arguments):
+    template = "{% for m in messages %}{{ m.content or '' }}{% for call in m.tool_calls | map(attribute='function') %}"
+    answer = said("assistant", "", function_call={"name": "f", "arguments": arguments})
+    row = {"messages": [said("user", "q"), answer]}
+    assert under(space, template + writing + "{% endfor %}${% endfor %}", row) == 'q${f{"n": 1}$}'
+
+
+def test_a_call_that_the_template_leaves_out_fails_its_row(space):
+    (space.root / "letters/chat_template.jinja").write_text(TEMPLATE.replace("{{ call.function.name }}", ""))
+    (space.source / "a.jsonl").write_text(json.dumps({"messages": [said("user", "q"), CALL]}))
+    assert "no chat template that writes them" in space.blocked("failure_count")
+
+
+def test_parquet_gives_no_call_the_arguments_of_another(space):
+    (space.root / "letters/chat_template.jinja").write_text(TEMPLATE.replace(".name }}>", " | tojson }}>"))
+    calls = [{"function": {"name": "f", "arguments": each}} for each in ({"n": 1}, {"city": "X"})]
+    rows = [{"messages": [said("user", "q"), CALL | {"tool_calls": [call]}]} for call in calls]
+    pq.write_table(pa.Table.from_pylist(rows), space.source / "a.parquet")
+    space.build()
+    assert 'A:()<{"name": "f", "arguments": {"n": 1}}>$' in "".join(map(chr, space.read()["input_ids"][0]))
+
+
+ASKED = [said("user", "q"), said("assistant", "a"), said("user", "r")]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": ASKED, "completion": "b"},
+        {"messages": [*ASKED, said("assistant", "b")], "chosen": "b", "label": True},
+        {"conversations": ASKED, "chosen": shared(("gpt", "b"))[0], "rejected": shared(("gpt", "x"))[0]},
+        {"prompt": ASKED, "completion": said("assistant", "b")},
+        {"history": ASKED[:2], "instruction": "r", "output": "b", "label": False},
+    ],
+)
+def test_the_last_answer_may_have_a_column_of_its_own(space, row):
+    assert learned(space, row)[0] == "U:q$A:a$U:r$A:()b$"
+
+
+def test_an_answer_that_is_other_json_stays_text(space):
+    answer = '{"role": "admin", "content": "x"}'
+    assert learned(space, {"prompt": "q", "completion": answer})[0] == f"U:q$A:(){answer}$"
+
+
+def test_an_answer_that_is_labelled_as_unwanted_is_excluded(space):
+    rows = [{"prompt": "q", "completion": str(label), "label": label} for label in (True, False)]
+    (space.source / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    space.build()
+    assert [each[:25] for each in space.outcomes().values()] == ["kept: None", "excluded: unwanted answer"]
 
 
 @pytest.mark.parametrize(("tokenizer", "expected"), [("letters", "()b$"), ("bytes", " b\u0100")])
