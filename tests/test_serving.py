@@ -238,6 +238,13 @@ def test_codes_keep_their_ids_when_pandas_has_made_numbers_and_dates_of_them(tab
     assert inputs(prepare(table.store, new))["categories"].tolist() == [[1, 1, 1]]
 
 
+def test_words_keep_their_ids_when_pandas_has_made_booleans_of_them(table):
+    (table.source / "a.csv").write_text("smoker,label\nTrue,a\nFALSE,b\nUnknown,a\n")
+    table.build()
+    found = inputs(prepare(table.store, pd.DataFrame({"smoker": [True, False]})))
+    assert_same(found, {"categories": table.read()["categories"][:2]})
+
+
 def test_no_image_that_is_given_is_passed_over_for_its_ending(demos, tmp_path):
     space = demos["captions"]
     image = min(space.demo.rglob("*.bmp"))

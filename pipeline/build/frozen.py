@@ -105,7 +105,9 @@ def thaw(
         columns = fields[name].columns if name in fields else ()
         today = {old: old if old in columns else find_column(old, columns) for old in frozen.columns.get(name, [])}
         if gone := [old for old, new in today.items() if new is None]:
-            raise ConfigError(f"{origin} has {listing(gone)} in {name!r}, and the source no longer does.")
+            is_elsewhere = any(find_column(gone[0], field.columns) for field in fields.values())
+            advice = " The column's kind has changed; `options.categorical` keeps codes as such." * is_elsewhere
+            raise ConfigError(f"{origin} has {listing(gone)} in {name!r}, and the source no longer does.{advice}")
         kept = tuple(map(str, today.values()))
         spelling |= dict(zip(kept, today, strict=True))
         if not kept:

@@ -44,7 +44,7 @@ def _hashed(name: str, column: pa.ChunkedArray) -> Hashes:
     return or_else(column if column.type == pa.uint64() else hash_keys(name, column), 0)
 
 
-def _records(build: Build, version: Version, shared: list[str], kinds: int) -> _Records:
+def _records(build: Build, version: Version, shared: list[str], by_key: bool) -> _Records:
     recipe, folder = build.recipe_of(version), build.folder
     ledger = folder.table(version.records, ("sample_id", "split", "status", "chunk", "position"))
     chunks, chunk, identity = folder.table(version.chunks), or_else(ledger["chunk"], -1), None
@@ -53,14 +53,14 @@ def _records(build: Build, version: Version, shared: list[str], kinds: int) -> _
             record_reader(folder, chunks, chunk, or_else(ledger["position"], 0)),
             np.zeros(len(chunk), np.uint64),
         )
-        names = [*(METADATA + name for name in shared), *reversed(key_columns(recipe)[:kinds])]
+        names = [*(METADATA + name for name in shared), *key_columns(recipe)[:by_key]]
         size = max(_CELLS // max(len(chunk), 1), 1)
         tables = (read(names[at : at + size]) for at in range(0, len(names), size))
         for name, column in ((name, table[name]) for table in tables for name in table.column_names):
             if not pa.types.is_null(column.type):
                 content += (hashes := _hashed(fold(name), column))
                 # Its id is a row number, which an insertion passes to another row.
-                identity = hashes if recipe.duplicates == "impossible" else None
+                identity = (hashes if by_key else content) if recipe.duplicates == "impossible" else None
     else:
         content = np.append(_hashed("key", chunks["key"]), np.uint64(0))[chunk]
     return _Records(ledger[0], codes_in(ledger[1], SPLITS), codes_in(ledger[2], STATUSES), identity, content)
@@ -107,8 +107,9 @@ def _changes(before: _Records, after: _Records, limit: int) -> dict[str, Any]:
 
 def difference(build: Build, old: Version, new: Version, limit: int) -> dict[str, Any]:
     shared = {name: found for name in old.metadata if (found := find_column(name, new.metadata))}
-    kinds = min(len(key_columns(build.recipe_of(version))) for version in (old, new))  # Of key, that both have.
-    before, after = (_records(build, v, list(names), kinds) for v, names in ((old, shared), (new, shared.values())))
+    columns = [{fold(name) for field in version.fields.values() for name in field.columns} for version in (old, new)]
+    by_key = columns[0] == columns[1]  # A row's key is made of its features.
+    before, after = (_records(build, v, list(names), by_key) for v, names in ((old, shared), (new, shared.values())))
     fields = [
         {
             name: f"{f.dtype} {list(f.shape)}" + f" of {', '.join(f.columns)}" * bool(f.columns)

@@ -77,7 +77,7 @@ def test_a_run_can_be_repeated_from_ordinary_parquet(project):
 @pytest.mark.parametrize(
     ("recipe", "options", "version", "sums"),
     [
-        ("table", {"label": "churned"}, "e89e69c4ed6ac930", [7170.81, 23267.0, 1362.0, 3585.0]),
+        ("table", {"label": "churned"}, "be3057ecc747bb37", [7170.81, 23267.0, 1362.0, 3585.0]),
         ("captions", {"size": 32}, "bf74c5b0e666661c", [327969.76, 28131.0]),
         ("text", {"tokenizer": "bytes"}, "ef9b0129eebae1b9", [8956545.0, 11918000.0, 8671570.0]),
     ],

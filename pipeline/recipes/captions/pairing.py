@@ -3,7 +3,7 @@
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,8 +47,9 @@ def find_listings(source: Source, sidecars: Iterable[File]) -> tuple[list[File],
 
 def pair(source: Source, folder: str | None) -> Iterator[Unit]:
     """A unit for each image, and one that says what is wrong for each thing that can't be paired."""
-    finder, captions, sidecars = _Finder(source, folder), defaultdict[File, list[str]](list), find_sidecars(source)
+    captions, sidecars = defaultdict[File, list[str]](list), find_sidecars(source)
     expected, others = find_listings(source, sidecars.values())
+    finder = _Finder(source, folder, expected or others)
     problems, unread = dict[str, Unit](), {*source.ending(*_SIDECARS), *others}
     for file in expected or others:
         try:
@@ -88,12 +89,20 @@ def _read(file: File, finder: "_Finder", problems: dict[str, Unit]) -> dict[File
             problems[f"{file.name}:{each.row}"] = Unit(f"{file.name}:{each.row}", {}, {"failed": each.reason})
         else:
             by_name[each.image] += [] if each.text is None else [each.text]
+    exact = {name: finder.exactly(name, file) for name in by_name}
+    taken = {image: caseless(_plain(name)) for name, image in exact.items() if image}
     for name, texts in by_name.items():
         try:
-            found[finder.find(name, file)] += texts
+            found[exact[name] or finder.elsewhere(name, file, taken)] += texts
         except Failed as error:
+            if name in problems or name in finder.names:  # Another folder has, or lacks, an image of that name.
+                name = posixpath.join(posixpath.dirname(file.name), name)
             problems[name] = Unit(name, {}, {"failed" if texts else "excluded": str(error)})
     return found
+
+
+def _plain(written: str) -> str:
+    return posixpath.normpath(written.replace("\\", "/"))
 
 
 def _part(file: File) -> str:
@@ -102,11 +111,12 @@ def _part(file: File) -> str:
 
 
 class _Finder:
-    def __init__(self, source: Source, folder: str | None) -> None:
+    def __init__(self, source: Source, folder: str | None, listings: Iterable[File]) -> None:
         if folder and not source.tree.is_folder(folder):
             raise ConfigError(f"options.images: {folder} is not a folder.")
         self._folder, self._tree = folder, source.tree
         self._own = {file.location: file for file in source.ending(*IMAGES)}
+        self.names = {file.name for file in self._own.values()}
         self._by_name = defaultdict(list)
         for file in Source([folder], Path()).ending(*IMAGES) if folder else self._own.values():
             self._by_name[caseless(posixpath.basename(file.name))].append(self._own.setdefault(file.location, file))
@@ -114,23 +124,35 @@ class _Finder:
         self._folders = {
             joined(str(above)) for home in set(map(os.path.dirname, self._own)) for above in (home, *Path(home).parents)
         }
+        self._listings = {file.location for file in listings}
         self._homes: dict[File, list[str]] = {}
 
-    def find(self, written: str, file: File) -> File:
-        name = posixpath.normpath(written.replace("\\", "/"))
+    def exactly(self, written: str, file: File) -> File | None:
+        name = _plain(written)
         for home in self._usual_homes(file):
             path = joined(home, name)
             if path in self._own:
                 return self._own[path]
             if is_below(path, home) and (found := self._tree.file(path)):  # A name never leads elsewhere.
                 return self._own.setdefault(path, replace(found, name=posixpath.join(os.path.basename(home), name)))
+        return None
+
+    def elsewhere(self, written: str, file: File, taken: Mapping[File, str]) -> File:
+        """`taken` has the images that this listing names exactly, and by which name."""
+        name = _plain(written)
         alike = self._by_name.get(caseless(posixpath.basename(name)), [])
+        alike = [
+            each for each in alike if taken.get(each) in (None, caseless(name)) and not self._is_others(each, file)
+        ]
         if not self._folder and os.path.dirname(file.location) in self._folders:  # It describes the images around it.
             alike = [each for each in alike if is_below(each.location, os.path.dirname(file.location))]
         if self._names_repeat and "/" not in name and (own := self._own_homes(file)):
             # A namesake elsewhere is another listing's image.
             alike = [each for each in alike if any(is_below(each.location, home) for home in own)]
-        if "/" in name:  # A path from another machine still says which of the source's folders it means.
+        paths = [joined(home, name) for home in self._usual_homes(file)]
+        if "/" in name and not self._folders.isdisjoint(map(os.path.dirname, paths)):  # Its folder is here.
+            alike = [each for each in alike if caseless(each.location) in map(caseless, paths)]
+        elif "/" in name:  # A path from another machine still says which of the source's folders it means.
             ends = (caseless(f"/{name}"), *(caseless(f"/{each.name}") for each in alike))
             alike = [
                 f for f, end in zip(alike, ends[1:], strict=True) if ends[0].endswith(end) or end.endswith(ends[0])
@@ -140,6 +162,16 @@ class _Finder:
         if not alike:
             raise Failed(f"image missing: {file.name} names it. Put it in the source, or set `options.images`")
         return alike[0]
+
+    def _is_others(self, image: File, file: File) -> bool:
+        """Whether it lies by a listing of the same name, in a folder that is neither above nor below this one's."""
+        here, own = os.path.split(file.location)
+        if is_below(folder := image.location, here):
+            return False
+        while not is_below(here, folder := os.path.dirname(folder)) and folder != os.path.dirname(folder):
+            if f"{folder}/{own}" in self._listings:
+                return True
+        return False
 
     def _own_homes(self, file: File) -> list[str]:
         """The folders of images that a listing is named after."""

@@ -14,7 +14,7 @@ from pipeline.recipes.files import File, Tree, local_copy
 from pipeline.recipes.protocol import Failed, Unit
 from pipeline.recipes.tabular.formats import read_rows
 from pipeline.recipes.tabular.rows import Wanted
-from pipeline.store.locations import is_below, joined
+from pipeline.store.locations import is_below, is_url, joined
 
 PATHS = ("osu_path", "audio_path")
 
@@ -47,6 +47,8 @@ def _rows(index: str) -> Iterator[dict[str, str]]:
 def index_units(index: str, root: str, tree: Tree) -> Iterator[Unit]:
     """One for each shard, with its rows as data, and one for the rows that need no shard."""
     by_shard, rejected, seen = defaultdict(list), [], Counter[str]()
+    homes = [root, os.path.dirname(index)]
+    homes += [] if is_url(index) else list(map(os.path.realpath, homes))  # A script may have resolved their links.
     for row in _rows(index):
         name, path = row["sample_id"], joined(root, row["shard_path"].replace("\\", "/"))
         entry = {"id": name, **{column: row[column].replace("\\", "/") for column in PATHS}}
@@ -58,7 +60,7 @@ def index_units(index: str, root: str, tree: Tree) -> Iterator[Unit]:
         elif row["valid"].lower() != "true":
             why = row["error"] or f"its `valid` is {row['valid']!r}, not true, and no error is given"
             rejected.append(entry | {"failed": f"invalid in the index: {why}"})
-        elif not (is_below(path, root) or is_below(path, os.path.dirname(index))):
+        elif not any(is_below(path, home) for home in homes):
             rejected.append(entry | {"failed": f"bad shard_path: {row['shard_path']!r} is no file of the project"})
         else:
             by_shard[path].append(entry)

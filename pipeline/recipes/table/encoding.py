@@ -17,15 +17,15 @@ from pipeline.recipes.tabular.rows import Rows
 from pipeline.recipes.verdicts import Verdicts
 from pipeline.store.fields import MISSING, Fields
 from pipeline.store.hashing import hash_keys, mix, present
-from pipeline.store.tables import as_arrow, coded, distinct, numbers
+from pipeline.store.tables import as_arrow, coded, distinct, numbers, unpadded
 
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 def key_kinds(schema: Schema) -> tuple[str, ...]:
-    """The second joins a row to its copy in float32. Rounding the first instead would move every row."""
-    is_rounded = not schema["id"] and any("rounded" in schema["columns"][name] for name in schema["numeric"])
-    return ("row", "rounded") if is_rounded else ("row",)
+    """The second joins a row to its copy in float32, or without leading zeros. Changing the first would move rows."""
+    names = [schema["id"]] if schema["id"] else schema["numeric"] + schema["categorical"]
+    return ("row", "rounded") if any("rounded" in schema["columns"][name] for name in names) else ("row",)
 
 
 class FileEncoder:
@@ -114,6 +114,8 @@ class _Block:
 
     def category(self, name: str) -> pa.Array:
         column, text = self._schema["columns"][name], self.cells(name).text
+        if "by_value" in column and column["kind"] == "text":
+            return unpadded(text)
         if "by_value" in column:
             written = self.metadata(name).cast(pa.timestamp("us")).cast(pa.string())
             return pc.coalesce(pc.replace_substring_regex(written, r"( 00:00:00)?\.000000$", ""), text)
@@ -122,8 +124,9 @@ class _Block:
         return pc.ascii_lower(text) if column["kind"] == "boolean" else text
 
     def categories(self, name: str) -> Coded:
-        is_text = self._schema["columns"][name]["kind"] == "text"
-        return self.cells(name).texts if is_text else distinct(self.category(name))
+        column = self._schema["columns"][name]
+        is_as_written = column["kind"] == "text" and "by_value" not in column
+        return self.cells(name).texts if is_as_written else distinct(self.category(name))
 
     def filled_in(self, name: str, rows: Any) -> pa.Array:
         values, codes = self.categories(name)
@@ -145,7 +148,7 @@ class _Block:
             ids = self.category(schema["id"])
             self.verdicts.reject(numbers(ids.is_null()), "failed", f"no id: {schema['id']!r} is empty")
             names = pc.coalesce(ids, pc.binary_join_element_wise("row ", row_numbers, ""))
-            return names, {"row": hash_keys("row", ids)}
+            return names, {kind: hash_keys(kind, ids if kind == "row" else unpadded(ids)) for kind in key_kinds(schema)}
         return row_numbers, {kind: self._key(rounding=kind == "rounded") for kind in key_kinds(schema)}
 
     def _key(self, rounding: bool) -> pa.Array:
@@ -160,6 +163,7 @@ class _Block:
             np.add(key, hashes, out=key, where=~absent if (absent := np.isnan(values)).any() else True)
         for name in schema["categorical"]:
             texts, codes = self.categories(name)
+            texts = unpadded(texts) if rounding and "rounded" in schema["columns"][name] else texts
             key += present(hash_keys(schema["columns"][name]["key"], texts))[0].take(codes)
         return as_arrow(key)
 

@@ -1,4 +1,4 @@
-"""Codes that lost their spelling: pandas and Parquet make numbers of `1.0` and `00501`, and dates of text."""
+"""Codes that lost their spelling: pandas and Parquet make numbers of `1.0` and `00501`, dates, and booleans."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -41,6 +41,12 @@ def same_numbers(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
     if not any(is_plain):
         return {}
     return _matched(old, _numbers(old), new, np.where(is_plain, after, np.nan))
+
+
+def same_booleans(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
+    """A typed one is written in lower case."""
+    known = {word: [text for text in old if text.lower() == word] for word in {"true", "false"}.intersection(new)}
+    return {texts[0]: word for word, texts in known.items() if len(texts) == 1}
 
 
 def same_dates(old: Sequence[str], new: Sequence[str], order: str | None) -> dict[str, str]:

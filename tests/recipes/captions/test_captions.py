@@ -186,6 +186,29 @@ def test_a_missing_image_takes_no_namesake_from_another_folder(space):
     }
 
 
+@pytest.mark.parametrize(
+    ("listings", "images", "missing"),
+    [
+        ({"": ["1.png", "more/1.png"]}, ["1.png"], ["more/1.png"]),
+        ({"": ["1.png", "more/1.png"]}, ["more/1.png"], ["1.png"]),
+        ({"": ["more/1.png", "more/2.png"]}, ["1.png", "more/2.png"], ["more/1.png"]),
+        ({"a": ["1.png"], "b": ["1.png"], "c": ["1.png"]}, ["a/1.png"], ["1.png", "c/1.png"]),
+        ({"": ["1.png"], "b": ["1.png", "2.png"]}, ["1.png", "b/2.png"], ["b/1.png"]),
+    ],
+)
+def test_a_deleted_image_fails_and_its_captions_go_to_no_other(space, listings, images, missing):
+    for seed, name in enumerate(images):
+        (space.source / name).parent.mkdir(exist_ok=True)
+        picture(seed).save(space.source / name)
+    for folder, names in listings.items():
+        (space.source / folder).mkdir(exist_ok=True)
+        rows = [f"{name},in {folder} {at}" for at, name in enumerate(names)]
+        (space.source / folder / "metadata.csv").write_text("\n".join(["file_name,text", *rows]))
+    space.blocked("failure_count")
+    assert [name for name, row in space.ledger().items() if row["status"] == "failed"] == missing
+    assert max(row["samples"] for row in space.ledger().values()) == 1
+
+
 def test_a_caption_file_without_its_image_is_a_failure(space):
     picture().save(space.source / "a.png")
     for name in ("a", "b"):

@@ -70,6 +70,16 @@ def test_the_ledger_says_what_the_scripts_only_counted(cache):
         assert reasons[name].startswith(start)
 
 
+def test_shards_may_lie_behind_a_link_that_the_index_has_resolved(cache):
+    cache.build()
+    expected, index = cache.everything(), next(cache.source.rglob("cache_index.csv"))
+    edit(index, ".\\shards\\", f"{cache.root}/disk/shards/")
+    cache.source.rename(cache.root / "disk")
+    cache.source.symlink_to(cache.root / "disk")
+    cache.build()
+    assert_same(cache.everything(), expected)
+
+
 def test_only_a_changed_shard_is_read_again(cache):
     cache.build()
     random = np.random.default_rng(1)

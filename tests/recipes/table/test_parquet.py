@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -58,3 +59,16 @@ def test_decimals_as_ids_and_classes_stay_as_written(table):
     pq.write_table(pa.table({"id": values, "a": [1, 2], "label": values}), table.source / "a.parquet")
     table.configure(options={"label": "label", "id": "id", "task": "multiclass"}).build()
     assert table.manifest.vocab("labels") == table.manifest.records()["sample_id"].to_pylist() == ["0.125", "0.250"]
+
+
+@pytest.mark.parametrize("copy", ["b.parquet", "b.csv"])
+@pytest.mark.parametrize("options", [{"id": "id", "duplicates": "first"}, {"drop": ["id"]}])
+def test_a_row_shares_its_group_with_a_copy_that_lost_its_leading_zeros(table, copy, options):
+    rows = "".join(f"{n:03},{'00501' if n % 2 else '02134'},{n},x\n" for n in range(10))
+    (table.source / "a.csv").write_text("id,zip,age,label\n" + rows)
+    frame = pd.read_csv(table.source / "a.csv")
+    frame.to_csv(table.source / copy, index=False) if copy == "b.csv" else frame.to_parquet(table.source / copy)
+    table.configure(options={"label": "label", **options}).build()
+    groups = [row["group"] for row in table.ledger().values()]
+    assert (groups[:10], len(set(groups))) == (groups[10:], 10)
+    assert table.manifest.vocab("zip")[2:] == ["00501", "02134"] * (copy == "b.csv") + ["2134", "501"]
