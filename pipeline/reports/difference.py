@@ -44,7 +44,7 @@ def _hashed(name: str, column: pa.ChunkedArray) -> Hashes:
     return or_else(column if column.type == pa.uint64() else hash_keys(name, column), 0)
 
 
-def _records(build: Build, version: Version, shared: list[str], by_key: bool) -> _Records:
+def _records(build: Build, version: Version, shared: list[str]) -> _Records:
     recipe, folder = build.recipe_of(version), build.folder
     ledger = folder.table(version.records, ("sample_id", "split", "status", "chunk", "position"))
     chunks, chunk, identity = folder.table(version.chunks), or_else(ledger["chunk"], -1), None
@@ -53,14 +53,14 @@ def _records(build: Build, version: Version, shared: list[str], by_key: bool) ->
             record_reader(folder, chunks, chunk, or_else(ledger["position"], 0)),
             np.zeros(len(chunk), np.uint64),
         )
-        names = [*(METADATA + name for name in shared), *key_columns(recipe)[:by_key]]
+        names = [METADATA + name for name in shared]
         size = max(_CELLS // max(len(chunk), 1), 1)
         tables = (read(names[at : at + size]) for at in range(0, len(names), size))
         for name, column in ((name, table[name]) for table in tables for name in table.column_names):
             if not pa.types.is_null(column.type):
-                content += (hashes := _hashed(fold(name), column))
-                # Its id is a row number, which an insertion passes to another row.
-                identity = (hashes if by_key else content) if recipe.duplicates == "impossible" else None
+                content += _hashed(fold(name), column)
+        if recipe.duplicates == "impossible":  # Its id is a row number, which an insertion passes to another row.
+            identity = _hashed("key", read(key_columns(recipe)[:1])[0].cast(pa.uint64()))
     else:
         content = np.append(_hashed("key", chunks["key"]), np.uint64(0))[chunk]
     return _Records(ledger[0], codes_in(ledger[1], SPLITS), codes_in(ledger[2], STATUSES), identity, content)
@@ -78,16 +78,25 @@ def _pair(old: Hashes, new: Hashes) -> Whole:
     return found
 
 
-def _changes(before: _Records, after: _Records, limit: int) -> dict[str, Any]:
+def _changes(before: _Records, after: _Records, has_columns: bool, limit: int) -> dict[str, Any]:
     old, new = before.identity, after.identity
     if old is None or new is None:
         codes = distinct(pa.chunked_array([*before.ids.chunks, *after.ids.chunks], pa.string()))[1]
         old, new = np.split(codes.astype(np.uint64), [len(before.ids)])
     partner = _pair(mix(old, "identity") + before.content, mix(new, "identity") + after.content)
-    edited, left = partner < 0, np.ones(len(old), bool)
-    left[partner[~edited]] = False
-    partner[edited] = np.append(np.flatnonzero(left), -1)[_pair(old[left], new[edited])]
-    left[partner[paired := partner >= 0]] = False
+    left = np.ones(len(old), bool)
+    left[partner[partner >= 0]] = False
+
+    def pair_the_rest(old: Hashes, new: Hashes) -> None:
+        single = partner < 0
+        partner[single] = found = np.append(np.flatnonzero(left), -1)[_pair(old[left], new[single])]
+        left[found[found >= 0]] = False
+
+    if has_columns and after.identity is not None:  # A row's key follows which columns are features, and of what kind.
+        pair_the_rest(before.content, after.content)
+    edited = partner < 0
+    pair_the_rest(old, new)
+    paired = partner >= 0
     was = {name: np.append(getattr(before, name), -1)[partner] for name in ("split", "status")}
 
     def some(rows: Any, name: Callable[[int], str]) -> dict[str, Any]:
@@ -107,9 +116,7 @@ def _changes(before: _Records, after: _Records, limit: int) -> dict[str, Any]:
 
 def difference(build: Build, old: Version, new: Version, limit: int) -> dict[str, Any]:
     shared = {name: found for name in old.metadata if (found := find_column(name, new.metadata))}
-    columns = [{fold(name) for field in version.fields.values() for name in field.columns} for version in (old, new)]
-    by_key = columns[0] == columns[1]  # A row's key is made of its features.
-    before, after = (_records(build, v, list(names), by_key) for v, names in ((old, shared), (new, shared.values())))
+    before, after = (_records(build, v, list(names)) for v, names in ((old, shared), (new, shared.values())))
     fields = [
         {
             name: f"{f.dtype} {list(f.shape)}" + f" of {', '.join(f.columns)}" * bool(f.columns)
@@ -123,7 +130,7 @@ def difference(build: Build, old: Version, new: Version, limit: int) -> dict[str
         "dataset": build.name,
         "from": old.version,
         "to": new.version,
-        "records": _changes(before, after, limit),
+        "records": _changes(before, after, any(field.columns for field in new.fields.values()), limit),
         "options": _unequal(*({k: value for k, value in v.options.items() if value != []} for v in (old, new))),
         "fields": _unequal(*fields),
         "vocabularies": {

@@ -90,10 +90,11 @@ def test_diff_finds_rows_wherever_they_have_moved_to(table):
     )
 
 
-def test_diff_knows_rows_whose_features_are_others(table):
+@pytest.mark.parametrize("options", [{"drop": ["kind"]}, {"categorical": ["n"]}])
+def test_diff_knows_rows_whose_features_are_others(table, options):
     write(table, *(f"{n},{'bc'[n % 2]},x" for n in range(30))).configure(split={"val": 0.5}).build()
     before = table.ledger()
-    table.configure(options={"label": "label", "drop": ["kind"]}).build()
+    table.configure(options={"label": "label", **options}).build()
     moved = sum(row["split"] != before[name]["split"] for name, row in table.ledger().items())
     counts = {kind: each["count"] for kind, each in table.report("diff", "data")["records"].items()}
     assert (counts, moved > 0) == ({"added": 0, "removed": 0, "changed": 0, "moved": moved}, True)

@@ -141,22 +141,18 @@ class _Finder:
         """`taken` has the images that this listing names exactly, and by which name."""
         name = _plain(written)
         alike = self._by_name.get(caseless(posixpath.basename(name)), [])
-        alike = [
-            each for each in alike if taken.get(each) in (None, caseless(name)) and not self._is_others(each, file)
-        ]
+        alike = [each for each in alike if taken.get(each) in (None, caseless(name))]
         if not self._folder and os.path.dirname(file.location) in self._folders:  # It describes the images around it.
             alike = [each for each in alike if is_below(each.location, os.path.dirname(file.location))]
         if self._names_repeat and "/" not in name and (own := self._own_homes(file)):
             # A namesake elsewhere is another listing's image.
             alike = [each for each in alike if any(is_below(each.location, home) for home in own)]
-        paths = [joined(home, name) for home in self._usual_homes(file)]
-        if "/" in name and not self._folders.isdisjoint(map(os.path.dirname, paths)):  # Its folder is here.
-            alike = [each for each in alike if caseless(each.location) in map(caseless, paths)]
-        elif "/" in name:  # A path from another machine still says which of the source's folders it means.
-            ends = (caseless(f"/{name}"), *(caseless(f"/{each.name}") for each in alike))
-            alike = [
-                f for f, end in zip(alike, ends[1:], strict=True) if ends[0].endswith(end) or end.endswith(ends[0])
-            ]
+        if "/" in name:  # A path from another machine still says which of the source's folders it means.
+            is_here = any(os.path.dirname(joined(home, name)) in self._folders for home in self._usual_homes(file))
+            path, ends = caseless(f"/{name}"), {each: caseless(f"/{each.name}") for each in alike}
+            alike = [each for each, end in ends.items() if end.endswith(path) or (path.endswith(end) and not is_here)]
+        else:
+            alike = [each for each in alike if not self._is_others(each, file)]
         if len(alike) > 1:
             raise Failed(f"image unclear: it may be {listing([each.name for each in alike], 3)}. Set `options.images`")
         if not alike:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
@@ -20,7 +21,7 @@ from pipeline.recipes.table.probe import Tally, combine, probe_block, probe_file
 from pipeline.recipes.table.schema import merge_probes, unlabelled
 from pipeline.recipes.table.spelling import same_booleans, same_dates, same_numbers
 from pipeline.recipes.table.totals import without_totals
-from pipeline.recipes.tabular.formats import ENDINGS, ending_of, read_rows
+from pipeline.recipes.tabular.formats import ENDINGS, ending_of, read_rows, starts_with
 from pipeline.recipes.tabular.rows import NoColumn, Rows, Wanted
 from pipeline.store.fields import Field, Lookup, Scale
 from pipeline.store.records import fold
@@ -59,10 +60,11 @@ class Table(Recipe[TableOptions], OnePass):
 
     def _read(self, unit: Unit, only_start: bool = False) -> Iterator[Rows]:
         ((ending, file),) = unit.files.items()
-        wanted = self.schema["numeric"] + self.schema["categorical"] if self.serving else [self.options.label]
-        partition = unit.data or {}
-        wanted = [] if Wanted(wanted).is_in(partition) else wanted
-        blocks = read_rows(file.path, ending, Wanted(wanted, self.options.sheet, only_start))
+        columns = self.schema["numeric"] + self.schema["categorical"] if self.serving else [self.options.label]
+        wanted, partition = Wanted(columns, self.options.sheet, only_start), unit.data or {}
+        if wanted.is_in(partition) and not starts_with(file.path, ending, wanted):
+            wanted = replace(wanted, columns=())
+        blocks = read_rows(file.path, ending, wanted)
         return (with_partition(without_totals(rows), partition) for rows in blocks)
 
     def probe(self, unit: Unit) -> Any:

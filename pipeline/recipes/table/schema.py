@@ -68,7 +68,8 @@ def _own_way(probe: Tally, name: str, kind: str, options: TableOptions, as_usual
         return _best(tally, kind)
     if (chosen := getattr(options, _SETTINGS[kind][0])) in READINGS[kind]:
         return str(chosen)
-    if shown := _shown(list(probe["columns"].values()), kind) | (tally["shows"].keys() & READINGS[kind]):
+    beside = [each for each in probe["columns"].values() if ("folder" in each) == ("folder" in tally)]
+    if shown := _shown(beside, kind) | (tally["shows"].keys() & READINGS[kind]):
         return shown.pop() if len(shown) == 1 else None
     if not as_usual:
         return None
@@ -95,7 +96,7 @@ def _column(name: str, files: Places, options: TableOptions) -> tuple[Schema, Ta
         try:
             column: Schema = {"kind": kind, "way": _common_way(name, kind, files, needed, options)}
         except ConfigError:
-            if not is_code:
+            if not (is_code or _is_of_folders(files)):
                 raise
         else:
             ways = (way_of(probe, own, column, options) for probe, own in files.values())
@@ -112,7 +113,7 @@ def _column(name: str, files: Places, options: TableOptions) -> tuple[Schema, Ta
         str(value) for tally in tallies for value in tally.get("values") or tally["ways"].get(".", {}).get("values", ())
     }
     padding = _padding(tallies) if kind == "number" else {}
-    if "by_value" in padding:
+    if "unpadded" in padding:
         texts = set(unpadded(pa.array(texts, pa.string())).to_pylist())
     return {"kind": "text", **padding}, {"values": sorted(texts)}
 
@@ -122,7 +123,11 @@ def _padding(tallies: list[Tally]) -> Schema:
     bare = [tally for tally in tallies if tally["filled"] and not tally.get("zeros")]
     if not (bare and any(tally.get("zeros") for tally in tallies)):
         return {}
-    return {"by_value": True} if any("typed" in tally for tally in bare) else {"rounded": True}
+    return {"rounded": True} | ({"unpadded": True} if any("typed" in tally for tally in bare) else {})
+
+
+def _is_of_folders(files: Places) -> bool:
+    return all("folder" in probe["columns"][own] for probe, own in files.values())
 
 
 def _size(values: Tally) -> float:
@@ -199,9 +204,9 @@ def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
             columns[name]["kind"] == "number" and 2**53 <= size < 2**63 and not values[name]["fractions"]
         )
         columns[name] |= _rounding(files, bool(values[name].get("fractions")) and not columns[name]["wide"])
-        if all("folder" in probe["columns"][own] for probe, own in files.values()):
+        if _is_of_folders(files):
             columns[name]["folder"] = True
-    tallies = [tally for probe in probes.values() for tally in probe["columns"].values()]
+    tallies = [tally for probe in probes.values() for tally in probe["columns"].values() if "folder" not in tally]
     unusual = [kind for kind in _SETTINGS if READINGS[kind][1] in _shown(tallies, kind)]
     return _roles(columns, values, options) | ({"unusual": unusual} if unusual else {})
 

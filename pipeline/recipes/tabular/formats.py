@@ -7,7 +7,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain, islice
@@ -25,6 +25,7 @@ from pipeline.recipes.protocol import Failed
 from pipeline.recipes.tabular.delimited import read_delimited
 from pipeline.recipes.tabular.rows import (
     BLOCK_ROWS,
+    NoColumn,
     Rows,
     Wanted,
     check_columns,
@@ -78,6 +79,13 @@ def read_rows(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:
         raise Failed(f"damaged file: {error}") from error
     if not wanted.is_in(names):
         raise wanted.lacking(names) if names else Failed("empty file: it has no rows")
+
+
+def starts_with(path: str, name: str, wanted: Wanted) -> bool:
+    """Whether the first block has a wanted column."""
+    with suppress(NoColumn):
+        return any(wanted.is_in(rows.columns) for rows in islice(read_rows(path, name, wanted), 1))
+    return False
 
 
 def _blocks(path: str, name: str, wanted: Wanted) -> Iterator[Rows]:

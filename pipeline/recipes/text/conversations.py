@@ -10,7 +10,7 @@ Messages = list[dict[str, Any]]
 
 LAYOUTS = (("messages",), ("conversations",), ("instruction", "output"), ("prompt", "completion"))
 """The columns that make a row a conversation."""
-OPTIONAL = ("system", "input", "context", "history", "tools", "functions", "chosen", "label", "kto_tag")
+OPTIONAL = ("system", "input", "context", "history", "tools", "functions", "chosen", "rejected", "label", "kto_tag")
 
 _ROLES = {"human": "user", "developer": "system", "observation": "tool", "function": "tool"}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "model", "bot"), "assistant")
@@ -26,12 +26,13 @@ def messages_of(row: dict[str, str | None], serving: bool) -> Messages:
     verdict = row.get("kto_tag") or (not row.get("instruction") and row.get("label")) or ""
     if verdict.lower() == "false" and not serving:
         raise Excluded("unwanted answer: its label is false. If that means something else, rename the column")
-    told = row.get("output") or row.get("completion") or row.get("chosen") or ""
+    told = row.get("output") or row.get("completion") or (row.get("rejected") and row.get("chosen")) or ""
     try:
         if listed := row.get("messages") or row.get("conversations"):
             messages = [_message(each) for each in json.loads(listed)]
             if told and messages and messages[-1]["role"] != "assistant":
-                messages += _turn("assistant", told)
+                last = _turn("assistant", told)
+                messages = last if last[: len(messages)] == messages else messages + last
         else:
             parts = [row.get(name) or "" for name in ("instruction", "input", "context", "prompt")]
             is_formatted = parts[0] and parts[0] in parts[-1]  # The whole row in some model's format, answer and all.
@@ -72,15 +73,16 @@ def _turn(role: str, text: str) -> Messages:
     found = []
     with suppress(ValueError, RecursionError):
         found = _listed(json.loads(text)) if text.startswith(('[{"', '{"')) else []
-    if found and all(map(_is_message, found)):
+    if all(speakers := list(map(_speaker, found))) and not _SPEAKERS.isdisjoint(speakers):
         return list(map(_message, found))
     return [{"role": role, "content": text}]
 
 
-def _is_message(value: Any) -> bool:
+def _speaker(value: Any) -> str:
+    """Empty for what is no message."""
     if not isinstance(value, dict) or value.keys().isdisjoint(("content", "value", "tool_calls", "function_call")):
-        return False
-    return str(value.get("role") or value.get("from")).lower() in _SPEAKERS
+        return ""
+    return str(value.get("role") or value.get("from") or "").lower()
 
 
 def _listed(value: Any) -> list[Any]:

@@ -209,6 +209,17 @@ def test_a_deleted_image_fails_and_its_captions_go_to_no_other(space, listings, 
     assert max(row["samples"] for row in space.ledger().values()) == 1
 
 
+@pytest.mark.parametrize("listing", ["metadata.csv", "de/metadata.csv"])
+def test_a_path_finds_its_image_deeper_down_and_beside_another_listing(space, listing):
+    (space.source / "en/en").mkdir(parents=True)
+    (space.source / "de").mkdir()
+    picture().save(space.source / "en/en/1.png")
+    (space.source / "en/metadata.csv").write_text("file_name,text\nen/1.png,dog")
+    (space.source / listing).write_text("file_name,text\nen/1.png,Hund")
+    space.build()
+    assert space.ledger()["en/en/1.png"]["samples"] == 2
+
+
 def test_a_caption_file_without_its_image_is_a_failure(space):
     picture().save(space.source / "a.png")
     for name in ("a", "b"):

@@ -62,13 +62,23 @@ def test_decimals_as_ids_and_classes_stay_as_written(table):
 
 
 @pytest.mark.parametrize("copy", ["b.parquet", "b.csv"])
-@pytest.mark.parametrize("options", [{"id": "id", "duplicates": "first"}, {"drop": ["id"]}])
+@pytest.mark.parametrize("options", [{"id": "id"}, {"drop": ["id"]}])
 def test_a_row_shares_its_group_with_a_copy_that_lost_its_leading_zeros(table, copy, options):
     rows = "".join(f"{n:03},{'00501' if n % 2 else '02134'},{n},x\n" for n in range(10))
     (table.source / "a.csv").write_text("id,zip,age,label\n" + rows)
-    frame = pd.read_csv(table.source / "a.csv")
-    frame.to_csv(table.source / copy, index=False) if copy == "b.csv" else frame.to_parquet(table.source / copy)
     table.configure(options={"label": "label", **options}).build()
+    frame, before = pd.read_csv(table.source / "a.csv"), {name: row["group"] for name, row in table.ledger().items()}
+    frame.to_csv(table.source / copy, index=False) if copy == "b.csv" else frame.to_parquet(table.source / copy)
+    table.build()
     groups = [row["group"] for row in table.ledger().values()]
-    assert (groups[:10], len(set(groups))) == (groups[10:], 10)
+    assert (groups[:10], len(set(groups)), list(table.ledger())[:10]) == (groups[10:], 10, list(before))
     assert table.manifest.vocab("zip")[2:] == ["00501", "02134"] * (copy == "b.csv") + ["2134", "501"]
+
+
+def test_a_new_file_without_leading_zeros_moves_no_other_row(table):
+    (table.source / "a.csv").write_text("zip,age,label\n" + "".join(f"00501,{n},x\n" for n in range(10)))
+    table.build()
+    before = table.ledger()
+    pq.write_table(pa.table({"zip": [501], "age": [99], "label": ["x"]}), table.source / "b.parquet")
+    table.build()
+    assert [table.ledger()[name]["group"] for name in before] == [row["group"] for row in before.values()]

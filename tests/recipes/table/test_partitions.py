@@ -39,3 +39,11 @@ def test_a_files_own_column_goes_before_its_folder(table):
     ROWS.to_csv(table.source / "Year=1999/rows.csv", index=False)
     table.build()
     assert set(by_a(table)["year"]) == {2023, 2024}
+
+
+@pytest.mark.parametrize("folder", ["saved=12-25-2024", "saved=01-02-2024", "label=a"])
+def test_a_folder_changes_nothing_in_how_a_file_is_read(table, folder):
+    (table.source / folder).mkdir()
+    (table.source / folder / "a.csv").write_text("Report,2024\nday,label\n02.03.2020,a\n")
+    table.configure(options={"label": "label", "scale": "none"}).build()
+    assert table.read()["features"].tolist() == [[pytest.approx(pd.Timestamp("2020-03-02").timestamp())]]

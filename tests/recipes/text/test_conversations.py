@@ -144,7 +144,9 @@ ASKED = [said("user", "q"), said("assistant", "a"), said("user", "r")]
     "row",
     [
         {"messages": ASKED, "completion": "b"},
-        {"messages": [*ASKED, said("assistant", "b")], "chosen": "b", "label": True},
+        {"messages": [*ASKED, said("assistant", "b")], "completion": "b", "label": True},
+        {"messages": ASKED, "chosen": [*ASKED, said("assistant", "b")], "rejected": ASKED},
+        {"messages": [*ASKED, said("assistant", "b"), said("user", "s")], "chosen": True},
         {"conversations": ASKED, "chosen": shared(("gpt", "b"))[0], "rejected": shared(("gpt", "x"))[0]},
         {"prompt": ASKED, "completion": said("assistant", "b")},
         {"history": ASKED[:2], "instruction": "r", "output": "b", "label": False},
@@ -152,6 +154,11 @@ ASKED = [said("user", "q"), said("assistant", "a"), said("user", "r")]
 )
 def test_the_last_answer_may_have_a_column_of_its_own(space, row):
     assert learned(space, row)[0] == "U:q$A:a$U:r$A:()b$"
+
+
+def test_a_prompt_of_messages_may_have_roles_of_its_own(space):
+    row = {"prompt": [said("user", "q"), said("ipython", "5")], "completion": "a"}
+    assert learned(space.configure(options={"tokenizer": "bytes"}), row)[0].startswith("User: q\n\nIpython: 5\n")
 
 
 def test_an_answer_that_is_other_json_stays_text(space):
