@@ -148,7 +148,8 @@ class _Finder:
             # A namesake elsewhere is another listing's image.
             alike = [each for each in alike if any(is_below(each.location, home) for home in own)]
         if "/" in name:  # A path from another machine still says which of the source's folders it means.
-            is_here = any(os.path.dirname(joined(home, name)) in self._folders for home in self._usual_homes(file))
+            folders = (os.path.dirname(joined(home, name)) for home in self._usual_homes(file))
+            is_here = not os.path.isabs(name) and not self._folders.isdisjoint(folders)
             path, ends = caseless(f"/{name}"), {each: caseless(f"/{each.name}") for each in alike}
             alike = [each for each, end in ends.items() if end.endswith(path) or (path.endswith(end) and not is_here)]
         else:

@@ -14,7 +14,7 @@ OPTIONAL = ("system", "input", "context", "history", "tools", "functions", "chos
 
 _ROLES = {"human": "user", "developer": "system", "observation": "tool", "function": "tool"}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "model", "bot"), "assistant")
-_SPEAKERS = {"system", "user", "assistant", "tool", "function_call", *_ROLES}
+_SPEAKERS = {"system", "user", "assistant", "tool"}
 _CARRIED = ("tool_calls", "tool_call_id", "name", "reasoning_content", "thinking")
 TO_COME = "\ue000"
 """Stands for the answer to a prompt that has none yet."""
@@ -73,7 +73,8 @@ def _turn(role: str, text: str) -> Messages:
     found = []
     with suppress(ValueError, RecursionError):
         found = _listed(json.loads(text)) if text.startswith(('[{"', '{"')) else []
-    if all(speakers := list(map(_speaker, found))) and not _SPEAKERS.isdisjoint(speakers):
+    speakers = {_ROLES.get(each, each) for each in map(_speaker, found)}
+    if all(speakers) and speakers & (_SPEAKERS if text.startswith("[") else {role}):
         return list(map(_message, found))
     return [{"role": role, "content": text}]
 

@@ -193,6 +193,11 @@ class Text(Recipe[TextOptions]):
         for (name, text), ids in zip(
             filled.items(), tokenizer.encode(list(filled.values()), opening=True), strict=True
         ):
+            try:
+                tokenizer.check(text, ids)
+            except Failed as verdict:
+                encoded[name] = _Encoded(Record(name, 0, verdict.status, str(verdict)))
+                continue
             ids = ids if tokenizer.eos in ids[-1:] else np.append(ids, tokenizer.eos)
             metadata = {"tokens": len(ids), "characters": len(text), "turns": 0, "checksum": _checksum(ids)}
             keys = {"content": " ".join(composed(text).split()), "whole": whole}
@@ -206,6 +211,7 @@ class Text(Recipe[TextOptions]):
         try:
             messages = messages_of(row, self.serving)
             ids, learned = tokenize(messages, tokenizer, tools_of(row), self.options.template_date)
+            tokenizer.check(" ".join(each["content"] for each in messages).replace(TO_COME, ""), ids)
             if messages[-1]["content"] == TO_COME:  # A prompt ends where its answer would start.
                 ids = ids[: np.flatnonzero(~learned).max(initial=-1) + 1]
                 learned = np.ones(len(ids), bool) & (len(ids) <= most)
@@ -261,4 +267,8 @@ class Text(Recipe[TextOptions]):
 
     def describe(self) -> dict[str, str]:
         kind = "conversations" if self.schema["chats"] else "documents"
-        return {"text": f"{kind}, {'not ' * (self._join == 'none')}packed; {self.schema['size']:,} token ids"}
+        facts = {"text": f"{kind}, {'not ' * (self._join == 'none')}packed; {self.schema['size']:,} token ids"}
+        longest = same_tokenizer(self.options.tokenizer, self.schema["identity"]).longest
+        if longest and longest < self.options.seq_len:
+            facts["seq_len"] = f"{self.options.seq_len:,}, though the tokenizer says that its model takes {longest:,}"
+        return facts

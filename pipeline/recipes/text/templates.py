@@ -48,11 +48,21 @@ class _Written:
         self._whole, self._places = self._render(messages), dict[int, tuple[int, int] | None]()
 
     def result(self) -> tuple[str, list[tuple[int, int]]]:
-        unusual = {each["role"]: at for at, each in enumerate(self._messages) if each["content"]}
-        for role in sorted(unusual.keys() - {"system", "user", "assistant"}):
-            if not self._place(unusual[role]):
-                raise Failed(f"refused by the chat template: it leaves out the role {role!r}")
+        last = {each["role"]: at for at, each in enumerate(self._messages) if each["content"].strip()}
+        for role in sorted(last.keys() - {"assistant"}):
+            if (role == "user" and self._messages[last[role]]["content"] in self._whole) or self._place(last[role]):
+                continue
+            if role == "system" and not last[role] and (folded := self._folded(last.get("user", 0))):
+                return _Written(folded, self._tokenizer, self._tools, self._today).result()
+            raise Failed(f"refused by the chat template: it leaves out the role {role!r}")
         return self._whole, list(self._answers())
+
+    def _folded(self, at: int) -> Messages | None:
+        """With the system's message in this question, where that is how the template writes it in a prompt alone."""
+        folded = self._changed(at, content=f"{self._messages[0]['content']}\n\n{self._messages[at]['content']}")[1:]
+        return (
+            folded if at and self._render(folded[:at], True) == self._render(self._messages[: at + 1], True) else None
+        )
 
     def _render(self, messages: Messages, prompting: bool = False) -> str:
         own = self._tokenizer.own

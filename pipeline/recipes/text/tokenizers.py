@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.errors import ConfigError
+from pipeline.recipes.protocol import Failed
 from pipeline.store.digests import digest
 
 Ids = NDArray[np.int64]
@@ -22,23 +23,32 @@ class Tokenizer(Protocol):
     pad: int
     identity: str
     has_template: bool
+    longest: int | None
+    """The most tokens that its model is said to take."""
 
     def encode(self, texts: Sequence[str], opening: bool) -> list[Ids]:
         """With `opening`, each gets the special tokens that the tokenizer itself adds."""
 
     def decode(self, ids: Ids) -> str: ...
 
+    def check(self, text: str, ids: Ids) -> None:
+        """Raises Failed where these ids have lost most of the text."""
+
 
 class Bytes:
     """Each byte of UTF-8 is its own id. 256 ends a document, and pads."""
 
     size, eos, pad, identity, has_template = 257, 256, 256, "bytes", False
+    longest: int | None = None
 
     def encode(self, texts: Sequence[str], opening: bool) -> list[Ids]:
         return [np.frombuffer(text.encode(), np.uint8).astype(np.int64) for text in texts]
 
     def decode(self, ids: Ids) -> str:
         return b"".join(b"<EOS>" if each == self.eos else bytes([each]) for each in ids).decode(errors="replace")
+
+    def check(self, text: str, ids: Ids) -> None:
+        """Bytes lose nothing."""
 
 
 class HuggingFace:
@@ -58,6 +68,8 @@ class HuggingFace:
             eos if own.pad_token_id is None else own.pad_token_id,
         )
         self.has_template = own.chat_template is not None
+        self.longest: int | None = own.model_max_length
+        self._unknown = own.unk_token_id
         splitting = ["split_special_tokens"] * self._backend.encode_special_tokens  # `to_str` leaves that out.
         self.identity = digest(self._backend.to_str(), own.chat_template, own.special_tokens_map, *splitting)
 
@@ -71,6 +83,14 @@ class HuggingFace:
 
     def decode(self, ids: Ids) -> str:
         return str(self._backend.decode(ids.tolist(), skip_special_tokens=False))
+
+    def check(self, text: str, ids: Ids) -> None:
+        if self._unknown is not None and self._unknown in ids:
+            ids, offsets = self.encode_with_offsets(text)
+            parts = (text[start:end].strip() for start, end in offsets[ids == self._unknown].tolist())
+            lost = "".join(part for part in parts if part != self.own.unk_token)
+            if 2 * len(lost) > len("".join(text.split())):
+                raise Failed(f"unknown characters: the tokenizer can't write most of the text, such as {lost[:10]!r}")
 
     def encode_with_offsets(self, text: str) -> tuple[Ids, Ids]:
         """Also where each token starts and ends, in characters."""

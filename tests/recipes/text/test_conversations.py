@@ -103,11 +103,14 @@ def test_no_result_is_learned_where_the_template_keeps_thoughts_since_the_last_q
 
 def test_no_question_is_learned_where_the_template_moves_what_belongs_to_the_last(space):
     template = (
-        "{% for m in messages[1:] %}{% if m.role == 'user' %}[{{ messages[0].content * loop.last }}{{ m.content }}]"
+        "{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}"
+        "{{ 'tools' if loop.revindex < 3 }}["
+        "{{ messages[0].content + '\\n\\n' if loop.last and messages[0].role == 'system' }}{{ m.content }}]"
         "{% else %} {{ m.content | trim }} ${% endif %}{% endfor %}"
     )
     messages = [said("system", "s"), said("user", "q"), said("assistant", "q "), said("user", "r")]
-    assert under(space, template, {"messages": [*messages, said("assistant", "b")]}) == "[q]{ q $}[r]{ b $}"
+    expected = "[q]{ q $}tools[s\n\nr]{ b $}"
+    assert under(space, template, {"messages": [*messages, said("assistant", "b")]}) == expected
 
 
 @pytest.mark.parametrize("arguments", [{"n": 1}, '{"n": 1}'])
@@ -161,8 +164,8 @@ def test_a_prompt_of_messages_may_have_roles_of_its_own(space):
     assert learned(space.configure(options={"tokenizer": "bytes"}), row)[0].startswith("User: q\n\nIpython: 5\n")
 
 
-def test_an_answer_that_is_other_json_stays_text(space):
-    answer = '{"role": "admin", "content": "x"}'
+@pytest.mark.parametrize("answer", ['[{"role": "admin", "content": "x"}]', '{"role": "user", "content": "x"}'])
+def test_an_answer_that_is_other_json_stays_text(space, answer):
     assert learned(space, {"prompt": "q", "completion": answer})[0] == f"U:q$A:(){answer}$"
 
 
@@ -185,10 +188,12 @@ def test_an_answer_of_weight_0_is_read_and_not_learned(space, tokenizer, expecte
     assert ("x" in text, labels.lstrip("_")) == (True, expected)
 
 
-def test_a_message_that_the_template_leaves_out_fails_its_row(space):
-    row = {"messages": [said("narrator", "once"), said("user", "q"), said("assistant", "a")]}
+@pytest.mark.parametrize("role", ["narrator", "system"])
+def test_a_message_that_the_template_leaves_out_fails_its_row(space, role):
+    (space.root / "letters/chat_template.jinja").write_text(TEMPLATE.replace("'system', ", ""))
+    row = {"messages": [said(role, "once"), said("user", "q"), said("assistant", "a")]}
     (space.source / "a.jsonl").write_text(json.dumps(row))
-    assert "leaves out the role 'narrator'" in space.blocked("failure_count")
+    assert f"leaves out the role {role!r}" in space.blocked("failure_count")
 
 
 @pytest.mark.parametrize("tools", [["search"], "hammer", []])

@@ -139,7 +139,7 @@ def test_a_missing_column_or_tokenizer_is_named(space):
     assert "options.tokenizer: " in space.configure(options={"tokenizer": "source", "column": "body"}).refused()
 
 
-def save_tokenizer(folder, words):
+def save_tokenizer(folder, words, **more):
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
     from transformers import PreTrainedTokenizerFast
 
@@ -150,8 +150,17 @@ def save_tokenizer(folder, words):
         "<s>{% for m in messages %} {{ m.role }} {{ m.content }}{% endfor %}{{ ' assistant' * add_generation_prompt }}"
     )
     PreTrainedTokenizerFast(
-        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template, **more
     ).save_pretrained(folder)
+
+
+@pytest.mark.parametrize("row", [lambda text: {"text": text}, lambda text: {"prompt": "a", "completion": text}])
+def test_text_that_the_tokenizer_mostly_loses_is_failed(space, row):
+    save_tokenizer(space.root / "words", ["a"], unk_token="?", model_max_length=7)
+    space.configure(checks={"failure_count": "warn"})
+    facts = build(space, list(map(row, ["a a 日", "? ? ?", "a 日本語"])), tokenizer="words").facts
+    assert [each[:26] for each in space.outcomes().values()] == ["kept: None"] * 2 + ["failed: unknown characters"]
+    assert facts["catalog"]["inferred"]["seq_len"].endswith("takes 7")
 
 
 def test_a_tokenizer_in_a_folder_adds_one_bos_and_is_part_of_the_key(space):
