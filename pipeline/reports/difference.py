@@ -78,7 +78,7 @@ def _pair(old: Hashes, new: Hashes) -> Whole:
     return found
 
 
-def _changes(before: _Records, after: _Records, has_columns: bool, limit: int) -> dict[str, Any]:
+def _changes(before: _Records, after: _Records, by_values: bool, limit: int) -> dict[str, Any]:
     old, new = before.identity, after.identity
     if old is None or new is None:
         codes = distinct(pa.chunked_array([*before.ids.chunks, *after.ids.chunks], pa.string()))[1]
@@ -92,7 +92,7 @@ def _changes(before: _Records, after: _Records, has_columns: bool, limit: int) -
         partner[single] = found = np.append(np.flatnonzero(left), -1)[_pair(old[left], new[single])]
         left[found[found >= 0]] = False
 
-    if has_columns and after.identity is not None:  # A row's key follows which columns are features, and of what kind.
+    if by_values and after.identity is not None:  # A row's key follows which columns are features, and of what kind.
         pair_the_rest(before.content, after.content)
     edited = partner < 0
     pair_the_rest(old, new)
@@ -130,7 +130,7 @@ def difference(build: Build, old: Version, new: Version, limit: int) -> dict[str
         "dataset": build.name,
         "from": old.version,
         "to": new.version,
-        "records": _changes(before, after, any(field.columns for field in new.fields.values()), limit),
+        "records": _changes(before, after, bool(_features(old) & _features(new)), limit),
         "options": _unequal(*({k: value for k, value in v.options.items() if value != []} for v in (old, new))),
         "fields": _unequal(*fields),
         "vocabularies": {
@@ -138,6 +138,10 @@ def difference(build: Build, old: Version, new: Version, limit: int) -> dict[str
         },
         "ranges": [name for name, each in new.ranges.items() if old.ranges.get(name, each) != each],
     }
+
+
+def _features(version: Version) -> set[str]:
+    return {fold(name) for field in version.fields.values() for name in field.columns}
 
 
 def _unequal(old: dict[str, Any], new: dict[str, Any]) -> dict[str, list[Any]]:

@@ -100,6 +100,13 @@ def test_diff_knows_rows_whose_features_are_others(table, options):
     assert (counts, moved > 0) == ({"added": 0, "removed": 0, "changed": 0, "moved": moved}, True)
 
 
+def test_diff_pairs_no_rows_by_their_label_alone(table):
+    for text in ("a,label\n1,x\n", "b,label\n2,x\n"):
+        (table.source / "a.csv").write_text(text)
+        table.build()
+    assert [each["count"] for each in table.report("diff", "data")["records"].values()] == [1, 1, 0, 0]
+
+
 def test_diff_sees_changed_sets_and_moved_charts(songs):
     songs.build()
     before = songs.ledger()

@@ -5,7 +5,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from pipeline.decoding import caseless
 from pipeline.errors import ConfigError, listing
@@ -141,7 +141,11 @@ class _Finder:
         """`taken` has the images that this listing names exactly, and by which name."""
         name = _plain(written)
         alike = self._by_name.get(caseless(posixpath.basename(name)), [])
-        alike = [each for each in alike if taken.get(each) in (None, caseless(name))]
+        if is_relative := not PureWindowsPath(name).root:  # On either system.
+            alike = [each for each in alike if taken.get(each) in (None, caseless(name))]
+            paths = [caseless(joined(home, name)) for home in self._usual_homes(file)]
+            if len(respelt := [each for each in alike if caseless(each.location) in paths]) == 1:
+                return respelt[0]
         if not self._folder and os.path.dirname(file.location) in self._folders:  # It describes the images around it.
             alike = [each for each in alike if is_below(each.location, os.path.dirname(file.location))]
         if self._names_repeat and "/" not in name and (own := self._own_homes(file)):
@@ -149,7 +153,7 @@ class _Finder:
             alike = [each for each in alike if any(is_below(each.location, home) for home in own)]
         if "/" in name:  # A path from another machine still says which of the source's folders it means.
             folders = (os.path.dirname(joined(home, name)) for home in self._usual_homes(file))
-            is_here = not os.path.isabs(name) and not self._folders.isdisjoint(folders)
+            is_here = is_relative and not self._folders.isdisjoint(folders)
             path, ends = caseless(f"/{name}"), {each: caseless(f"/{each.name}") for each in alike}
             alike = [each for each, end in ends.items() if end.endswith(path) or (path.endswith(end) and not is_here)]
         else:

@@ -125,20 +125,15 @@ class _Block:
         is_text = self._schema["columns"][name]["kind"] == "text"
         return self.cells(name).texts if is_text else distinct(self.category(name))
 
-    def _as_delivered(self, name: str, codes: pa.Array) -> pa.Array:
-        """Ids and keys keep their leading zeros, so that a new file moves no row."""
-        return unpadded(codes) if "unpadded" in self._schema["columns"][name] else codes
-
     def filled_in(self, name: str, rows: Any) -> pa.Array:
         values, codes = self.categories(name)
-        unique, places = distinct(self._as_delivered(name, values).fill_null(MISSING))
+        unique, places = distinct(values.fill_null(MISSING))
         return coded(places.take(codes[rows]), unique)
 
     def labels(self, kept: Any) -> Any:
         name, form = self._schema["label"], self._schema["labels"]
         if form == "text":
-            classes = self._as_delivered(name, self.category(name)) if name else pa.repeat("", len(kept))
-            return pa.table({"labels": classes.filter(kept)})
+            return pa.table({"labels": (self.category(name) if name else pa.repeat("", len(kept))).filter(kept)})
         values = (self.values(name) if name else np.zeros(len(kept)))[kept]
         return (values >= 0.5 if form == "threshold" else values).astype(self._file.fields["labels"].layout.dtype)
 

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
-import pyarrow as pa
-
 from pipeline.decoding import composed
 from pipeline.errors import ConfigError, suggest
 from pipeline.recipes.protocol import Failed
@@ -15,7 +13,6 @@ from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import MOST_CLASSES, Tally, combine
 from pipeline.recipes.tabular.formats import ending_of
 from pipeline.store.records import column_named, fold
-from pipeline.store.tables import unpadded
 
 Schema = dict[str, Any]
 """It holds no counts or ranges, since any change to it encodes every file again."""
@@ -112,18 +109,9 @@ def _column(name: str, files: Places, options: TableOptions) -> tuple[Schema, Ta
     texts = {
         str(value) for tally in tallies for value in tally.get("values") or tally["ways"].get(".", {}).get("values", ())
     }
-    padding = _padding(tallies) if kind == "number" else {}
-    if "unpadded" in padding:
-        texts = set(unpadded(pa.array(texts, pa.string())).to_pylist())
-    return {"kind": "text", **padding}, {"values": sorted(texts)}
-
-
-def _padding(tallies: list[Tally]) -> Schema:
-    """Where some files write a code as 00501, and others may have made 501 of it."""
-    bare = [tally for tally in tallies if tally["filled"] and not tally.get("zeros")]
-    if not (bare and any(tally.get("zeros") for tally in tallies)):
-        return {}
-    return {"rounded": True} | ({"unpadded": True} if any("typed" in tally for tally in bare) else {})
+    # Some files write a code as 00501, and others may have made 501 of it.
+    lost_zeros = kind == "number" and len({bool(tally.get("zeros")) for tally in tallies if tally["filled"]}) > 1
+    return {"kind": "text"} | ({"rounded": True} if lost_zeros else {}), {"values": sorted(texts)}
 
 
 def _is_of_folders(files: Places) -> bool:

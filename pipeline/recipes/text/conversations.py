@@ -24,7 +24,7 @@ def messages_of(row: dict[str, str | None], serving: bool) -> Messages:
     if all(value is None for value in row.values()):
         raise Failed("not a conversation: other rows of the file are, and this one has none of their columns")
     verdict = row.get("kto_tag") or (not row.get("instruction") and row.get("label")) or ""
-    if verdict.lower() == "false" and not serving:
+    if verdict.strip().lower() == "false" and not serving:
         raise Excluded("unwanted answer: its label is false. If that means something else, rename the column")
     told = row.get("output") or row.get("completion") or (row.get("rejected") and row.get("chosen")) or ""
     try:
@@ -74,7 +74,9 @@ def _turn(role: str, text: str) -> Messages:
     with suppress(ValueError, RecursionError):
         found = _listed(json.loads(text)) if text.startswith(('[{"', '{"')) else []
     speakers = {_ROLES.get(each, each) for each in map(_speaker, found)}
-    if all(speakers) and speakers & (_SPEAKERS if text.startswith("[") else {role}):
+    # An answer may well be JSON that tells of roles.
+    likely = {role} if not text.startswith("[") else _SPEAKERS if role == "assistant" else speakers
+    if all(speakers) and speakers & likely:
         return list(map(_message, found))
     return [{"role": role, "content": text}]
 

@@ -52,17 +52,19 @@ class _Written:
         for role in sorted(last.keys() - {"assistant"}):
             if (role == "user" and self._messages[last[role]]["content"] in self._whole) or self._place(last[role]):
                 continue
-            if role == "system" and not last[role] and (folded := self._folded(last.get("user", 0))):
+            if role == "system" and (folded := self._folded(last[role], last.get("user", 0))):
                 return _Written(folded, self._tokenizer, self._tools, self._today).result()
             raise Failed(f"refused by the chat template: it leaves out the role {role!r}")
         return self._whole, list(self._answers())
 
-    def _folded(self, at: int) -> Messages | None:
-        """With the system's message in this question, where that is how the template writes it in a prompt alone."""
-        folded = self._changed(at, content=f"{self._messages[0]['content']}\n\n{self._messages[at]['content']}")[1:]
-        return (
-            folded if at and self._render(folded[:at], True) == self._render(self._messages[: at + 1], True) else None
-        )
+    def _folded(self, system: int, question: int) -> Messages | None:
+        """With the first message as part of another: a second of the system's, or a question, where that is how the
+        template writes it in a prompt."""
+        messages, at = self._messages, system or question
+        folded = self._changed(at, content=f"{messages[0]['content']}\n\n{messages[at]['content']}")[1:]
+        if system or not question:
+            return folded if system and all(each["role"] == "system" for each in messages[:system]) else None
+        return folded if self._render(folded[:at], True) == self._render(messages[: at + 1], True) else None
 
     def _render(self, messages: Messages, prompting: bool = False) -> str:
         own = self._tokenizer.own

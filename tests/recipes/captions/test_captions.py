@@ -220,6 +220,16 @@ def test_a_path_finds_its_image_deeper_down_and_beside_another_listing(space, li
     assert space.ledger()["en/en/1.png"]["samples"] == 2
 
 
+@pytest.mark.parametrize("other", ["../images/A.png", "/home/bob/images/a.png", "C:\\images\\a.png"])
+def test_a_listing_may_name_an_image_in_two_ways(space, other):
+    for folder in ("images", "notes"):
+        (space.source / folder).mkdir()
+    picture().save(space.source / "images/a.png")
+    (space.source / "notes/captions.csv").write_text(f"image,text\n../images/a.png,one\n{other},two")
+    space.build()
+    assert sentences(space) == ["[start] one [end]", "[start] two [end]"]
+
+
 def test_a_caption_file_without_its_image_is_a_failure(space):
     picture().save(space.source / "a.png")
     for name in ("a", "b"):

@@ -72,7 +72,7 @@ def test_a_row_shares_its_group_with_a_copy_that_lost_its_leading_zeros(table, c
     table.build()
     groups = [row["group"] for row in table.ledger().values()]
     assert (groups[:10], len(set(groups)), list(table.ledger())[:10]) == (groups[10:], 10, list(before))
-    assert table.manifest.vocab("zip")[2:] == ["00501", "02134"] * (copy == "b.csv") + ["2134", "501"]
+    assert table.manifest.vocab("zip")[2:] == ["00501", "02134", "2134", "501"]
 
 
 def test_a_new_file_without_leading_zeros_moves_no_other_row(table):

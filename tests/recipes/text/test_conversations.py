@@ -125,6 +125,12 @@ def test_arguments_are_written_once_whichever_form_the_template_wants(space, wri
     assert under(space, template + writing + "{% endfor %}${% endfor %}", row) == 'q${f{"n": 1}$}'
 
 
+def test_system_messages_are_joined_where_the_template_writes_only_the_first(space):
+    template = "{% for m in messages if m.role != 'system' or m == messages[0] %}{{ m.content }}${% endfor %}"
+    messages = [said("system", "s"), said("developer", "d"), said("user", "q"), said("assistant", "a")]
+    assert under(space, template, {"messages": messages}) == "s\n\nd$q${a$}"
+
+
 def test_a_call_that_the_template_leaves_out_fails_its_row(space):
     (space.root / "letters/chat_template.jinja").write_text(TEMPLATE.replace("{{ call.function.name }}", ""))
     (space.source / "a.jsonl").write_text(json.dumps({"messages": [said("user", "q"), CALL]}))
@@ -160,8 +166,8 @@ def test_the_last_answer_may_have_a_column_of_its_own(space, row):
 
 
 def test_a_prompt_of_messages_may_have_roles_of_its_own(space):
-    row = {"prompt": [said("user", "q"), said("ipython", "5")], "completion": "a"}
-    assert learned(space.configure(options={"tokenizer": "bytes"}), row)[0].startswith("User: q\n\nIpython: 5\n")
+    row = {"prompt": [said("prompter", "q"), said("ipython", "5")], "completion": "a"}
+    assert learned(space.configure(options={"tokenizer": "bytes"}), row)[0].startswith("Prompter: q\n\nIpython")
 
 
 @pytest.mark.parametrize("answer", ['[{"role": "admin", "content": "x"}]', '{"role": "user", "content": "x"}'])
