@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date
 from functools import lru_cache, partial
+from itertools import count
 from typing import Any
 
 from pipeline.recipes.protocol import Failed
@@ -14,8 +15,6 @@ from pipeline.recipes.text.conversations import Messages, is_learned
 from pipeline.recipes.text.tokenizers import HuggingFace
 
 NO_TOOLS = "tool calls: the tokenizer has no chat template that writes them"
-
-_MARK = "\ue001"
 
 
 def written(
@@ -46,6 +45,7 @@ class _Written:
     def __init__(self, messages: Messages, tokenizer: HuggingFace, tools: Messages | None, today: date) -> None:
         self._messages, self._tokenizer, self._tools, self._today = messages, tokenizer, tools, today
         self._whole, self._places = self._render(messages), dict[int, tuple[int, int] | None]()
+        self._mark = next(each for each in map(chr, count(0xE000)) if each not in self._whole)  # Of private use.
 
     def result(self) -> tuple[str, list[tuple[int, int]]]:
         last = {each["role"]: at for at, each in enumerate(self._messages) if each["content"].strip()}
@@ -58,13 +58,13 @@ class _Written:
         return self._whole, list(self._answers())
 
     def _folded(self, system: int, question: int) -> Messages | None:
-        """With the first message as part of another: a second of the system's, or a question, where that is how the
-        template writes it in a prompt."""
+        """With the first message as part of a later one of the system's, or else of the question."""
         messages, at = self._messages, system or question
         folded = self._changed(at, content=f"{messages[0]['content']}\n\n{messages[at]['content']}")[1:]
-        if system or not question:
-            return folded if system and all(each["role"] == "system" for each in messages[:system]) else None
-        return folded if self._render(folded[:at], True) == self._render(messages[: at + 1], True) else None
+        if system:
+            return folded if all(each["role"] == "system" for each in messages[:system]) else None
+        is_as_in_a_prompt = question and self._render(folded[:at], True) == self._render(messages[: at + 1], True)
+        return folded if is_as_in_a_prompt else None
 
     def _render(self, messages: Messages, prompting: bool = False) -> str:
         own = self._tokenizer.own
@@ -95,7 +95,7 @@ class _Written:
         if at not in self._places:
             self._places[at] = None
             with suppress(Failed):  # A template may refuse content beside a call.
-                if len(parts := self._render(self._changed(at, content=_MARK)).split(_MARK)) > 1:
+                if len(parts := self._render(self._changed(at, content=self._mark)).split(self._mark)) > 1:
                     after = _agreeing(parts[-1][::-1], self._whole[::-1])
                     self._places[at] = _agreeing(parts[0], self._whole), len(self._whole) - after
         return self._places[at]
@@ -107,7 +107,7 @@ class _Written:
         # The template writes a last prompt differently: it moves the tools there, or keeps the thoughts before it.
         start = _agreeing(asked, self._whole)
         if before := self._place(at - 1):
-            closing = self._render(self._changed(at - 1, content=_MARK)[:at], True).rpartition(_MARK)[2]
+            closing = self._render(self._changed(at - 1, content=self._mark)[:at], True).rpartition(self._mark)[2]
             start = before[1] + _agreeing(closing, self._whole[before[1] :])
         return min(start, own[0]) if (own := self._place(at)) else start
 
@@ -118,12 +118,12 @@ class _Written:
             return len(so_far)
         # It writes a last answer differently: with another ending, or with thoughts before it.
         if calls := self._messages[at].get("tool_calls"):
-            marked = self._changed(at, tool_calls=[*calls[:-1], _renamed(calls[-1])])
-            end = _agreeing(self._render(marked).partition(_MARK)[0], self._whole) + len(_name(calls[-1]))
-            return end + _agreeing(self._render(marked[: at + 1]).partition(_MARK)[2], self._whole[end:])
+            marked = self._changed(at, tool_calls=[*calls[:-1], _renamed(calls[-1], self._mark)])
+            end = _agreeing(self._render(marked).partition(self._mark)[0], self._whole) + len(_name(calls[-1]))
+            return end + _agreeing(self._render(marked[: at + 1]).partition(self._mark)[2], self._whole[end:])
         if not (own := self._place(at)):
             raise Failed("refused by the chat template: it leaves out an earlier answer")
-        closing = self._render(self._changed(at, content=_MARK)[: at + 1]).rpartition(_MARK)[2]
+        closing = self._render(self._changed(at, content=self._mark)[: at + 1]).rpartition(self._mark)[2]
         return own[1] + (len(closing) if closing and self._whole.startswith(closing, own[1]) else 1)  # Or one token.
 
 
@@ -131,8 +131,8 @@ def _name(call: dict[str, Any]) -> str:
     return str((call.get("function") or call).get("name", ""))
 
 
-def _renamed(call: dict[str, Any]) -> dict[str, Any]:
-    return call | ({"function": call["function"] | {"name": _MARK}} if call.get("function") else {"name": _MARK})
+def _renamed(call: dict[str, Any], name: str) -> dict[str, Any]:
+    return call | ({"function": call["function"] | {"name": name}} if call.get("function") else {"name": name})
 
 
 @lru_cache

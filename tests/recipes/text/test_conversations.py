@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import date
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,6 +10,8 @@ import pytest
 from tokenizers import Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerFast
 
+from pipeline.recipes.text.templates import written
+from pipeline.recipes.text.tokenizers import open_tokenizer
 from tests.support.workspace import Workspace
 
 # As reasoning models' templates do, it writes thoughts in the last turn only.
@@ -123,6 +126,13 @@ def test_arguments_are_written_once_whichever_form_the_template_wants(space, wri
     answer = said("assistant", "", function_call={"name": "f", "arguments": arguments})
     row = {"messages": [said("user", "q"), answer]}
     assert under(space, template + writing + "{% endfor %}${% endfor %}", row) == 'q${f{"n": 1}$}'
+
+
+def test_no_character_of_private_use_moves_an_answer(space):
+    question, tokenizer = "\ue000\ue001q", open_tokenizer(str(space.root / "letters"))
+    messages = [said("user", question), CALL | {"content": ""}, said("tool", "5"), said("assistant", "b")]
+    text, answers = written(messages, tokenizer, None, date(2025, 1, 1))
+    assert [text[start:end] for start, end in answers] == ["<f>$", "()b$"]
 
 
 def test_system_messages_are_joined_where_the_template_writes_only_the_first(space):
