@@ -67,9 +67,7 @@ def _spared(build: Build, files: Files, times: dict[str, float], keep: int, clai
 def _files_of(build: Build, versions: Iterable[str]) -> set[str]:
     names = set[str]()
     for name in versions:
-        version = build.folder.open(name)
-        files = *version.tables, *stored_files(build.folder.table(version.chunks))
-        names |= {manifest_name(name), *(file.path for file in files)}
+        names |= {manifest_name(name), *build.folder.paths_of(build.folder.open(name))}
     return names
 
 

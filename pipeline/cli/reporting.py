@@ -97,13 +97,12 @@ def verify(dataset: str, as_json: bool) -> None:
 @click.argument("name")
 def pin(dataset: str, name: str) -> None:
     """Name a version. It then opens as DATASET@NAME, and gc spares it."""
-    from pipeline.store.chunks import stored_files
     from pipeline.store.claims import claim, read_claims
 
     with open_dataset(dataset.partition("@")[0]).locked():
         build, version = open_version(dataset)
         claim(build.folder, version.version, lambda line: click.echo(line, err=True))
-        needed = {file.path for file in (*version.tables, *stored_files(build.folder.table(version.chunks)))}
+        needed = build.folder.paths_of(version)
         if read_claims(build.folder).doomed.keys() & needed:
             raise ConfigError(
                 f"A gc began to remove {version.version}. Run `pipeline gc`, which now keeps it, and pin again."

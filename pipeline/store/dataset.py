@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pipeline.errors import ConfigError, NoSuchVersion, StoreError, Unreachable, listing, suggest
 from pipeline.store import bucket, cache
-from pipeline.store.chunks import Piece, StoredFile
+from pipeline.store.chunks import Piece, StoredFile, stored_files
 from pipeline.store.digests import file_digest
 from pipeline.store.folders import Folder
 from pipeline.store.settings import LoaderSettings
@@ -122,6 +122,10 @@ class DatasetFolder:
         if os.path.isabs(file.path) or ".." in file.path.split("/") or "\0" in file.path:
             raise StoreError(f"{self} is damaged: it names {file.path!r}, which is outside it.")
         return self.files.where(file.path)
+
+    def paths_of(self, version: Version) -> set[str]:
+        """All that it needs, but its manifest."""
+        return {file.path for file in (*version.tables, *stored_files(self.table(version.chunks)))}
 
     def table(self, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:
         held = self.checked(file)

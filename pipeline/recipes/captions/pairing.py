@@ -141,10 +141,10 @@ class _Finder:
         """`taken` has the images that this listing names exactly, and by which name."""
         name = _plain(written)
         alike = self._by_name.get(caseless(posixpath.basename(name)), [])
+        paths = [joined(home, name) for home in self._usual_homes(file)]
         if is_relative := not PureWindowsPath(name).root:  # On either system.
             alike = [each for each in alike if taken.get(each) in (None, caseless(name))]
-            paths = [caseless(joined(home, name)) for home in self._usual_homes(file)]
-            if len(respelt := [each for each in alike if caseless(each.location) in paths]) == 1:
+            if len(respelt := [each for each in alike if caseless(each.location) in map(caseless, paths)]) == 1:
                 return respelt[0]
         if not self._folder and os.path.dirname(file.location) in self._folders:  # It describes the images around it.
             alike = [each for each in alike if is_below(each.location, os.path.dirname(file.location))]
@@ -152,8 +152,7 @@ class _Finder:
             # A namesake elsewhere is another listing's image.
             alike = [each for each in alike if any(is_below(each.location, home) for home in own)]
         if "/" in name:  # A path from another machine still says which of the source's folders it means.
-            folders = (os.path.dirname(joined(home, name)) for home in self._usual_homes(file))
-            is_here = is_relative and not self._folders.isdisjoint(folders)
+            is_here = is_relative and not self._folders.isdisjoint(map(os.path.dirname, paths))
             path, ends = caseless(f"/{name}"), {each: caseless(f"/{each.name}") for each in alike}
             alike = [each for each, end in ends.items() if end.endswith(path) or (path.endswith(end) and not is_here)]
         else:
