@@ -21,7 +21,7 @@ from pipeline.store.atomic import write_table
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.fields import Field
 from pipeline.store.locations import is_url, joined
-from pipeline.store.records import METADATA, column_named, record_reader
+from pipeline.store.records import METADATA, Columns, record_reader
 from pipeline.store.tables import all_composed, or_else, read_table, table_of
 from pipeline.store.version import Version
 
@@ -72,7 +72,7 @@ class Build:
             return dict.fromkeys(names, pa.chunked_array([pa.nulls(len(chunk), pa.int64())]))
         schema = self.metadata
         try:
-            found = {name: name if name in (known := schema.names) else column_named(name, known) for name in names}
+            found = dict(zip(names, map(Columns(schema.names).named, names), strict=True))
         except KeyError as error:
             raise ConfigError(f"datasets.{self.name}.{setting}: {error.args[0]}") from None
         places = or_else(chunk, -1), or_else(position, 0)

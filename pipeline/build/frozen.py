@@ -15,7 +15,7 @@ from pipeline.decoding import composed, decode
 from pipeline.errors import ConfigError, StoreError, listing
 from pipeline.store.atomic import write_json
 from pipeline.store.fields import Field, Fields, Scale, lookups
-from pipeline.store.records import find_column
+from pipeline.store.records import Columns
 from pipeline.store.version import VERSION, Version
 
 FORMAT = 1
@@ -103,9 +103,10 @@ def thaw(
     result, state, spelling = dict(fields), State({}, {}, {}), dict[str, str]()
     for name in frozen.columns.keys() | {name for name, field in fields.items() if field.columns}:
         columns = fields[name].columns if name in fields else ()
-        today = {old: old if old in columns else find_column(old, columns) for old in frozen.columns.get(name, [])}
+        find = Columns(columns).find
+        today = {old: find(old) for old in frozen.columns.get(name, [])}
         if gone := [old for old, new in today.items() if new is None]:
-            is_elsewhere = any(find_column(gone[0], field.columns) for field in fields.values())
+            is_elsewhere = any(Columns(field.columns).find(gone[0]) for field in fields.values())
             advice = " The column's kind has changed; `options.categorical` keeps codes as such." * is_elsewhere
             raise ConfigError(f"{origin} has {listing(gone)} in {name!r}, and the source no longer does.{advice}")
         kept = tuple(map(str, today.values()))

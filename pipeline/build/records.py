@@ -13,14 +13,14 @@ from pipeline.recipes.verdicts import STATUSES
 from pipeline.store.arrays import Arrays
 from pipeline.store.fields import Fields, Lookup, Scale, text_vocabularies
 from pipeline.store.hashing import hash_keys, hash_values
-from pipeline.store.records import DICTIONARIES, KEY, METADATA
-from pipeline.store.tables import CODED, as_arrow, distinct, numbers
+from pipeline.store.records import DICTIONARIES, KEY, METADATA, VERDICTS
+from pipeline.store.tables import CODED, as_arrow, distinct, numbers, plain
 
 COUNTS = ("excluded_samples", "failed_samples", "cut_samples")
 COLUMNS = pa.schema(
     {
         "id": pa.string(),
-        **dict.fromkeys(("status", "reason", "sample_reason"), CODED),
+        **dict.fromkeys(VERDICTS, CODED),
         **dict.fromkeys(("samples", *COUNTS), pa.int32()),
     }
 )
@@ -38,7 +38,8 @@ class Converter:
         self._metadata = metadata_schema(recipe.metadata)
         self._vocabularies = text_vocabularies(self._fields)
         keys = (pa.field(KEY + kind, pa.uint64()) for kind in dict.fromkeys(recipe.keys))
-        self._row = pa.struct([*COLUMNS, *keys, *(each.with_name(METADATA + each.name) for each in self._metadata)])
+        own = plain(COLUMNS.empty_table()).schema  # The packer codes them, for a whole shard at once.
+        self._row = pa.struct([*own, *keys, *(each.with_name(METADATA + each.name) for each in self._metadata)])
         self._whole = [name for name, kind in recipe.metadata.items() if kind is int]
         self._known = {"keys": recipe.keys, "metadata": self._metadata.names}
 
@@ -48,7 +49,7 @@ class Converter:
         table = self._of_columns(records) if isinstance(records, Records) else self._of_rows(records)
         if not self._recipe.keys:
             content = "".join(sorted(file.sha256 for file in unit.files.values())) or repr(unit.data)
-            keys = hash_values(content, [f"#{id}" for id in table["id"].to_pylist()])
+            keys = hash_values((content, f"#{id}") for id in table["id"].to_pylist())
             table = table.append_column(KEY + "content", pa.array(keys, pa.uint64()))
         arrays, dictionaries = _code_text(self._fields, chunk.arrays if numbers(table["samples"]).any() else {})
         if self._vocabularies:
@@ -68,8 +69,9 @@ class Converter:
             self._check(record)
         columns = {name: [getattr(record, name) for record in records] for name in _NAMES}
         columns["samples"] = [record.samples if record.status == "kept" else 0 for record in records]
-        for kind in self._recipe.keys:
-            columns[KEY + kind] = hash_values(kind, [record.keys.get(kind) for record in records])
+        kinds = self._known["keys"]
+        hashes = hash_values((kind, record.keys.get(kind)) for record in records for kind in kinds)
+        columns |= {KEY + kind: hashes[at :: len(kinds)] for at, kind in enumerate(kinds)}
         metadata = ([record.metadata.get(name) for record in records] for name in self._known["metadata"])
         rows = pa.array(list(zip(*columns.values(), *metadata, strict=True)), self._row)
         return pa.Table.from_struct_array(rows)

@@ -20,7 +20,7 @@ from pipeline.recipes.source import Source, is_notice
 from pipeline.recipes.tabular.formats import ENDINGS, read_rows
 from pipeline.recipes.tabular.rows import Wanted
 from pipeline.recipes.text.conversations import LAYOUTS
-from pipeline.store.records import find_column
+from pipeline.store.records import Columns
 
 _TEXTS = (".txt", ".md")
 _NO_DATA = re.compile(r"(?i)(.*/)?(\.|__|licen[cs]es/)")
@@ -79,15 +79,15 @@ def guess(kind: str, train: Source, data: Sequence[File], test: Sequence[File]) 
         return Guess("beatmaps", {"keys": keys}, f"of the charts read, {others or 'none is mania'}")
     if kind == "images":
         return Guess("captions", {"size": 299}, "pixels on each side")
-    columns = columns_of(data) if kind == "tables" else ["text"]
-    if any(all(find_column(name, columns) for name in layout) for layout in (("text",), *LAYOUTS)):
+    find = Columns(columns := columns_of(data) if kind == "tables" else ["text"]).find
+    if any(all(map(find, layout)) for layout in (("text",), *LAYOUTS)):
         options = {"tokenizer": "bytes", "seq_len": 2048}
         return Guess("text", options, "or your model's tokenizer, such as openai-community/gpt2")
-    tested = columns_of(test) if test else columns
-    withheld = [name for name in columns if not find_column(name, tested)]
+    tested = Columns(columns_of(test) if test else columns)
+    withheld = [name for name in columns if not tested.find(name)]
     names = (*_LABELS, *withheld[-1:], *_PERHAPS_LABELS, columns[-1])
-    label = next(found for name in names if (found := find_column(name, columns)))
-    identity = {"id": found} if (found := find_column("id", columns)) and found != label else {}
+    label = next(found for name in names if (found := find(name)))
+    identity = {"id": found} if (found := find("id")) and found != label else {}
     return Guess("table", {"label": label, **identity}, "check this: it is the column to predict")
 
 

@@ -14,7 +14,7 @@ from pipeline.recipes.captions.pairing import IMAGES
 from pipeline.recipes.files import File, Tree
 from pipeline.recipes.source import Source
 from pipeline.store.locations import joined
-from pipeline.store.records import find_column
+from pipeline.store.records import Columns
 
 _OPENING = "# `pipeline build` builds this, and `pipeline ui` shows it."
 
@@ -78,7 +78,7 @@ def _recognise(path: str, home: Path) -> Lines:
     test = _within(data, Source(paths["test"], home)) if "test" in paths else []
     recipe, options, comment = guess(kind, train, _within(data, train), test)
     notes = ["already split"]
-    if recipe == "table" and test and not find_column(options["label"], columns_of(test)):
+    if recipe == "table" and test and not Columns(columns_of(test)).find(options["label"]):
         del paths["test"]
         notes.append("the test files have no label, and are for `pipeline.prepare`")
     if others:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from pipeline.store.records import column_named
+from pipeline.store.records import Columns
 from pipeline.store.tables import all_composed
 
 OPERATORS = ("==", "=", "!=", "<", "<=", ">", ">=", "in", "not in")
@@ -60,10 +60,10 @@ def typed(condition: Condition, kind: pa.DataType) -> pa.Array:
 
 
 def check_filter(conditions: Filter, columns: pa.Schema) -> None:
-    problems = []
+    problems, known = [], Columns(columns.names)
     for condition in (condition for each in conditions for condition in each):
         try:
-            typed(condition, columns.field(column_named(condition.column, columns.names)).type)
+            typed(condition, columns.field(known.named(condition.column)).type)
         except (KeyError, ValueError) as error:
             problems.append(error.args[0])
     if problems:

@@ -23,7 +23,7 @@ from pipeline.recipes.protocol import metadata_schema
 from pipeline.recipes.registry import BUILT_IN, Found, find_recipe
 from pipeline.store.dataset import NAME
 from pipeline.store.locations import bucket_and_key, is_url
-from pipeline.store.records import find_column
+from pipeline.store.records import Columns
 from pipeline.store.version import SPLITS
 
 DEMO = "builtin:demo"
@@ -198,7 +198,7 @@ class DatasetConfig(Section):
                 raise ValueError(f"the source comes with its own {name}; remove split.{name}")
         if (columns := _known_metadata(info)) is not None:
             for name in split.columns:
-                if find_column(name, columns) is None:
+                if Columns(columns).find(name) is None:
                     raise ValueError(f"there is no column {name!r}. {suggest(name, columns)}")
         return split
 

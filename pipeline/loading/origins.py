@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from pipeline.errors import StoreError, as_declared
 from pipeline.store.dataset import DatasetFolder, Held
-from pipeline.store.records import METADATA, column_named, record_reader
+from pipeline.store.records import METADATA, Columns, record_reader
 from pipeline.store.runs import Whole
 from pipeline.store.tables import Selector, as_arrow, codes_in, numbers, or_else, plain, read_table
 from pipeline.store.version import Version
@@ -64,7 +64,7 @@ class Origins:
         chunk = or_else(table["chunk"], -1)
         position, table = or_else(table["position"], 0), table.drop_columns(["chunk", "position"])
         try:
-            names = [column_named(name, self.version.metadata) for name in names]
+            names = list(map(Columns(self.version.metadata).named, names))
         except KeyError as error:
             raise StoreError(f"In the metadata of {self.folder.name}, {error.args[0]}") from None
         if names:

@@ -12,7 +12,7 @@ from pipeline.loading.order import Positions, keyed_fraction, permute
 from pipeline.loading.origins import Origins
 from pipeline.loading.samples import Samples, counting
 from pipeline.store.fields import Field, Lookup
-from pipeline.store.records import find_column
+from pipeline.store.records import Columns
 from pipeline.store.runs import Whole, offsets
 from pipeline.store.tables import as_arrow, codes_in, distinct, or_else
 
@@ -111,7 +111,7 @@ def _values(samples: Samples, name: str) -> tuple[Whole, Any]:
         alone = samples.with_fields({name: version.fields[name]})
         values = np.concatenate([alone.read(block)[name].ravel() for block in counting(0, len(samples))])
         return np.ones(len(values), np.int64), as_arrow(values)
-    if (column := find_column(name, version.metadata)) is None:
+    if (column := Columns(version.metadata).find(name)) is None:
         known = suggest(name, [*single, *version.metadata])
         raise ValueError(f"{name!r} is neither a field of one value nor a metadata column. {known}")
     origins = Origins(samples.folder, version)

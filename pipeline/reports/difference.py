@@ -13,7 +13,7 @@ from pipeline.errors import ConfigError
 from pipeline.recipes.verdicts import STATUSES
 from pipeline.store.hashing import Hashes, hash_keys, mix
 from pipeline.store.history import read_history
-from pipeline.store.records import METADATA, find_column, fold, record_reader
+from pipeline.store.records import METADATA, Columns, fold, record_reader
 from pipeline.store.runs import Whole
 from pipeline.store.tables import codes_in, distinct, numbers, or_else
 from pipeline.store.version import SPLITS, Version
@@ -115,7 +115,8 @@ def _changes(before: _Records, after: _Records, by_values: bool, limit: int) -> 
 
 
 def difference(build: Build, old: Version, new: Version, limit: int) -> dict[str, Any]:
-    shared = {name: found for name in old.metadata if (found := find_column(name, new.metadata))}
+    find = Columns(new.metadata).find
+    shared = {name: found for name in old.metadata if (found := find(name))}
     before, after = (_records(build, v, list(names)) for v, names in ((old, shared), (new, shared.values())))
     fields = [
         {

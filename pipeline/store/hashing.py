@@ -22,7 +22,10 @@ def hash_text(text: str) -> np.uint64:
 
 def mix(values: Hashes, key: str) -> Hashes:
     """SplitMix64's mixer, keyed."""
-    mixed = values ^ hash_text(key)
+    return _mix_in_place(values ^ hash_text(key))
+
+
+def _mix_in_place(mixed: Hashes) -> Hashes:
     for start in range(0, len(mixed), _IN_CACHE):
         part = mixed[start : start + _IN_CACHE]
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -32,22 +35,21 @@ def mix(values: Hashes, key: str) -> Hashes:
     return mixed
 
 
-def _hash_each(kind: str, texts: Iterable[bytes]) -> Hashes:
-    return mix(np.fromiter(map(xxh3_64_intdigest, texts), np.uint64), kind)
-
-
 def hash_keys(kind: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """They differ by kind. A missing or empty value is no key, and gives null."""
     values, codes = distinct(column)
     texts = values.cast(pa.string()).cast(pa.binary())
     each = (text or b"" for at in range(0, len(texts), _AT_ONCE) for text in texts[at : at + _AT_ONCE].to_pylist())
-    return as_arrow(_hash_each(kind, each)[codes], (or_else(pc.binary_length(texts), 0) > 0)[codes])
+    hashes = mix(np.fromiter(map(xxh3_64_intdigest, each), np.uint64), kind)
+    return as_arrow(hashes[codes], (or_else(pc.binary_length(texts), 0) > 0)[codes])
 
 
-def hash_values(kind: str, values: Iterable[object]) -> list[int | None]:
-    """`hash_keys` for a few of Python's values, which Arrow would take longer to convert than to hash."""
-    texts = [b"" if value is None else str(value).encode() for value in values]
-    return [hashed if text else None for hashed, text in zip(_hash_each(kind, texts).tolist(), texts, strict=True)]
+def hash_values(keys: Iterable[tuple[str, object]]) -> list[int | None]:
+    """`hash_keys` for a few values, each with its kind, which Arrow would take longer to convert than to hash."""
+    texts = [(kind.encode(), b"" if value is None else str(value).encode()) for kind, value in keys]
+    keyed = [xxh3_64_intdigest(kind) ^ xxh3_64_intdigest(text) for kind, text in texts if text]
+    hashes = iter(_mix_in_place(np.array(keyed, np.uint64)).tolist())
+    return [next(hashes) if text else None for _, text in texts]
 
 
 def present(keys: pa.Array | pa.ChunkedArray) -> tuple[Hashes, NDArray[np.bool_]]:

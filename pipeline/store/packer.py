@@ -2,6 +2,7 @@
 
 import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from pipeline.store.arrays import Arrays, ArrayWriter
 from pipeline.store.atomic import write_table
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.fields import Layout
+from pipeline.store.records import VERDICTS
 from pipeline.store.tables import numbers
 
 SHARD_BYTES = 128 << 20
@@ -87,8 +89,8 @@ class _Shard:
                 for array in row["arrays"]:
                     array["offset"] = places[array["name"]]
         if self._rows:
-            name, records = f"{self._name}.records.parquet", pa.concat_tables(self._records)
-            records = records.combine_chunks() if len(records) < 100 * len(self._records) else records
+            alike = groupby(self._records, lambda table: table.schema)
+            name, records = f"{self._name}.records.parquet", pa.concat_tables(_joined([*run]) for _, run in alike)
             write_table(self._folder.files.local / name, _strict(records))
             record_file = self._keep(name)
             for row in self._rows:
@@ -98,6 +100,14 @@ class _Shard:
     def _keep(self, name: str) -> Row:
         self.files.append(name)
         return self._folder.keep(name)._asdict()
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    table = pa.concat_tables(tables)
+    table = table.combine_chunks() if len(table) < 100 * len(tables) else table
+    for name in VERDICTS:
+        table = table.set_column(table.schema.get_field_index(name), name, table[name].dictionary_encode())
+    return table
 
 
 def _strict(table: pa.Table) -> pa.Table:

@@ -1,5 +1,6 @@
 """The files beside the shards, which hold each record's verdict, group keys and metadata."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -15,6 +16,8 @@ from pipeline.threads import threaded
 
 KEY, METADATA = "key.", "metadata."
 """What the names of those columns start with."""
+VERDICTS = ("status", "reason", "sample_reason")
+"""Columns of text that are stored coded."""
 DICTIONARIES = "dictionaries"
 """In a chunk's first record: for each of `text_vocabularies`, the strings that the chunk's codes stand for."""
 
@@ -24,15 +27,24 @@ def fold(name: str) -> str:
     return " ".join(caseless(name).replace("_", " ").split())
 
 
-def find_column(name: str, names: Iterable[str]) -> str | None:
-    matches = [each for each in names if fold(each) == fold(name)]
-    return name if name in matches else matches[0] if len(matches) == 1 else None
+class Columns:
+    """Finds columns by name, in a time that does not grow with their number."""
 
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names, self._folded = dict.fromkeys(names), defaultdict[str, list[str]](list)
 
-def column_named(name: str, names: Sequence[str]) -> str:
-    if (found := find_column(name, names)) is None:
-        raise KeyError(f"there is no column {name!r}. {suggest(name, names)}")
-    return found
+    def find(self, name: str) -> str | None:
+        """The one of that name, or else the only one that is like it."""
+        if name in self._names:
+            return name
+        for each in () if self._folded else self._names:
+            self._folded[fold(each)].append(each)
+        return matches[0] if len(matches := self._folded.get(fold(name), [])) == 1 else None
+
+    def named(self, name: str) -> str:
+        if (found := self.find(name)) is None:
+            raise KeyError(f"there is no column {name!r}. {suggest(name, self._names)}")
+        return found
 
 
 def record_reader(

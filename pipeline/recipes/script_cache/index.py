@@ -2,13 +2,16 @@
 
 import json
 import os
+import posixpath
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from pipeline.decoding import decode
+from pipeline.decoding import caseless, decode
 from pipeline.errors import ConfigError
 from pipeline.recipes.files import File, Tree, local_copy
 from pipeline.recipes.protocol import Failed, Unit
@@ -19,6 +22,7 @@ from pipeline.store.locations import is_below, is_url, joined
 PATHS = ("osu_path", "audio_path")
 
 _REQUIRED = ("sample_id", "shard_path", "valid")
+_ABSOLUTE = re.compile("([a-z]:)?/")
 
 
 def _rows(index: str) -> Iterator[dict[str, str]]:
@@ -64,6 +68,7 @@ def index_units(index: str, root: str, tree: Tree) -> Iterator[Unit]:
             rejected.append(entry | {"failed": f"bad shard_path: {row['shard_path']!r} is no file of the project"})
         else:
             by_shard[path].append(entry)
+    _name_songs([*rejected, *chain.from_iterable(by_shard.values())])
     for path, entries in by_shard.items():
         name = os.path.relpath(path, root)
         yield Unit(
@@ -74,6 +79,15 @@ def index_units(index: str, root: str, tree: Tree) -> Iterator[Unit]:
         )
     if rejected:
         yield Unit(os.path.basename(index), {}, rejected)
+
+
+def _name_songs(entries: list[dict[str, str]]) -> None:
+    """One spelling for each. An absolute path is the relative one that it ends with, wherever the project then lay."""
+    songs = [each["audio_path"] and caseless(posixpath.normpath(each["audio_path"])) for each in entries]
+    relative = {song for song in songs if "/" in song and not _ABSOLUTE.match(song)}
+    for entry, song in zip(entries, songs, strict=True):
+        ends = (song[slash.end() :] for slash in re.finditer("/", song)) if _ABSOLUTE.match(song) else ()
+        entry["song"] = next((end for end in ends if end in relative), song)
 
 
 def read_vocabulary(path: str | None) -> dict[str, Any]:

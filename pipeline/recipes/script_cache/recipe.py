@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.decoding import caseless
 from pipeline.errors import ConfigError, listing
 from pipeline.recipes.beatmaps.preview import preview
 from pipeline.recipes.options import Location, Options
@@ -61,9 +60,7 @@ class ScriptCache(Recipe[ScriptOptions]):
                     found.setdefault(str(each.get("sample_id")).strip(), each)
         for row in unit.data:
             metadata = {name: row[name] or None for name in PATHS}
-            record = Record(
-                row["id"], 0, keys={"audio": caseless(row["audio_path"].removeprefix("./"))}, metadata=metadata
-            )
+            record = Record(row["id"], 0, keys={"audio": row["song"]}, metadata=metadata)
             cached = found.get(row["id"], {})
             pairs = payload.get("samples") if isinstance(payload := cached.get("payload"), Mapping) else None
             if "excluded" in row:

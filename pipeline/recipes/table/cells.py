@@ -131,11 +131,10 @@ class Cells:
 
     @once
     def has_point(self) -> bool:
-        data = self._column.buffers()[2]
-        return data is not None and b"." in data.to_pybytes()
+        return b"." in bytes(self._column.buffers()[2] or b"")
 
     def shows_point(self) -> bool:
-        return self.is_text and (needs_point(self._column[:100]) or (self.has_point and needs_point(self._column)))
+        return self.is_text and self.has_point and (needs_point(self._column[:100]) or needs_point(self._column))
 
     def has_leading_zeros(self) -> bool:
         if not self.is_text:

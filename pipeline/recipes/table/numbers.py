@@ -1,5 +1,6 @@
 """Text as numbers, under either decimal mark."""
 
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -24,6 +25,7 @@ def _pattern(mark: str, other: str) -> str:
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_POINTED = r"\.\d"
 
 
 def floats(values: pa.Array) -> Floats:
@@ -56,5 +58,8 @@ def parse_numbers(text: pa.Array, mark: str) -> Floats:
 
 def needs_point(text: pa.Array) -> bool:
     """Whether one of these plain numbers can't have its point as a thousands separator."""
-    text = pc.ascii_trim_whitespace(text.filter(pc.match_substring_regex(text, r"\.\d")))
+    first = (cell.strip() for cell in text[:16].to_pylist() if cell and re.search(_POINTED, cell))
+    if not all(re.match(_PATTERNS[","], cell) for cell in first):  # Arrow would compile the pattern for each column.
+        return True
+    text = pc.ascii_trim_whitespace(text.filter(pc.match_substring_regex(text, _POINTED)))
     return bool(pc.match_substring_regex(text, _PATTERNS[","]).false_count)

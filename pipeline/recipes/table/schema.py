@@ -12,7 +12,7 @@ from pipeline.recipes.table.cells import READINGS
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import MOST_CLASSES, Tally, combine
 from pipeline.recipes.tabular.formats import ending_of
-from pipeline.store.records import column_named, fold
+from pipeline.store.records import Columns, fold
 
 Schema = dict[str, Any]
 """It holds no counts or ranges, since any change to it encodes every file again."""
@@ -202,7 +202,7 @@ def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
 def _roles(columns: Schema, values: dict[str, Tally], options: TableOptions) -> Schema:
     def named(setting: str, *names: str | None) -> list[str]:
         try:
-            return [name if name in columns else column_named(name, list(columns)) for name in names if name]
+            return list(map(Columns(columns).named, filter(None, names)))
         except KeyError as error:
             raise ConfigError(f"{setting}: {error.args[0]}") from None
 

@@ -14,7 +14,7 @@ from pipeline.decoding import composed
 from pipeline.errors import suggest
 from pipeline.recipes import limits
 from pipeline.recipes.protocol import Failed
-from pipeline.store.records import find_column, fold
+from pipeline.store.records import Columns, fold
 
 BLOCK_ROWS = 1 << 16
 HEADER_WITHIN = 100
@@ -37,7 +37,10 @@ class Wanted:
     def is_in(self, names: Iterable[Any]) -> bool:
         if not self.columns:
             return bool(filled(names))
-        return not set(map(fold, self.columns)).isdisjoint(fold(str(name)) for name in names)
+        wanted, texts = set(map(fold, self.columns)), list(map(str, names))
+        if len(wanted) == 1 and min(wanted) not in fold(" ".join(texts)):  # One call rules out most rows of data.
+            return False
+        return not wanted.isdisjoint(map(fold, texts))
 
     def headers(self, rows: Sequence[Sequence[Any]]) -> list[int]:
         """The rows that may be it, likeliest first. A title may well have the wanted word too, but is shorter."""
@@ -74,7 +77,7 @@ class Rows:
     """The columns that come from the file's place."""
 
     def get(self, name: str) -> pa.Array | None:
-        return self.columns.get(name if name in self.columns else find_column(name, self.columns) or "")
+        return self.columns.get(Columns(self.columns).find(name) or "")
 
     def text(self, name: str) -> pa.Array:
         column = self.get(name)

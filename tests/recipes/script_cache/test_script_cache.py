@@ -149,8 +149,9 @@ def test_an_id_or_a_song_in_both_splits_blocks_until_it_is_accepted(cache, file,
     cache.configure(checks={"failure_count": "warn", "no_leakage": "warn"}).build()
 
 
-def test_a_song_is_the_same_where_its_accent_is_saved_apart(cache):
-    for old, new in (("Songs\\t1", "Caf\u00e9"), ("Songs\\v2", "Cafe\u0301")):
+@pytest.mark.parametrize("other", ["Cafe\u0301", "/home/a/Caf\u00e9", "D:\\osu\\Caf\u00e9", "x/../Caf\u00e9/"])
+def test_a_song_is_the_same_however_its_path_is_written(cache, other):
+    for old, new in (("Songs\\t1", "Caf\u00e9"), ("Songs\\v2", other)):
         edit(cache.source / "data/cache/train_cache/cache_index.csv", old, new)
     assert "train: t1 | val: v2" in cache.blocked("no_leakage")
 
