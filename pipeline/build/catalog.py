@@ -33,7 +33,7 @@ from pipeline.store.packer import Row
 KEYS = "keys"
 """The memo of today's units."""
 
-_ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".olz")
+_ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tgz", ".gz", ".gzip", ".bz2", ".xz", ".zst", ".olz")
 _DATA = (*_ARCHIVES, ".heic", ".xls", ".xlsm", ".ods", ".arrow", ".feather", ".orc", ".avro")
 """Endings of what users are likely to mean as data, even where no recipe reads it."""
 

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed
-from pipeline.recipes.tabular.formats import check_document, open_text, read_rows
+from pipeline.recipes.tabular.formats import PARQUET, open_text, read_rows
+from pipeline.recipes.tabular.objects import check_document
 from pipeline.recipes.tabular.rows import NoColumn, Wanted, lines_of
 
-ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token", "metadata.parquet")
+ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token")
 
 _IMAGE_COLUMNS = ("file_name", "filename", "image", "image_name", "image_path", "image_id", "path", "file")
 _CAPTION_COLUMNS = ("caption", "captions", "text", "comment", "description")
@@ -41,7 +42,7 @@ def is_promising(file: File) -> bool:
 
 def read_listing(file: File) -> Iterator[Caption | Broken]:
     """Raises NoColumn for a file that is something else, and Failed for one that is damaged."""
-    if file.name.lower().endswith(".parquet"):
+    if file.name.lower().endswith(PARQUET):
         return _rows(file)
     with open_text(file.path, file.name) as text:
         if file.name.lower().endswith(".json"):

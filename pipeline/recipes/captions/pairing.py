@@ -13,6 +13,7 @@ from pipeline.recipes.captions.listings import ENDINGS, Broken, is_promising, re
 from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed, Unit
 from pipeline.recipes.source import Source, is_notice
+from pipeline.recipes.tabular.formats import PARQUET
 from pipeline.recipes.tabular.rows import NoColumn
 from pipeline.store.locations import is_below, joined
 
@@ -40,7 +41,9 @@ def find_sidecars(source: Source) -> dict[File, File]:
 def find_listings(source: Source, sidecars: Iterable[File]) -> tuple[list[File], list[File]]:
     """The files that should be listings, and the others that may be."""
     stems = set(map(_stem, (*source.ending(*IMAGES), *sidecars)))
-    files = source.data(file for file in source.ending(*ENDINGS) if _stem(file) not in stems)
+    tables = {file for file in source.ending(*PARQUET) if file.location in source.named or is_promising(file)}
+    known = (file for file in source.files if file in tables or file.name.lower().endswith(ENDINGS))
+    files = source.data(file for file in known if _stem(file) not in stems)
     is_expected = {file: file.location in source.named or is_promising(file) for file in files}
     return [file for file in files if is_expected[file]], [file for file in files if not is_expected[file]]
 

@@ -50,7 +50,7 @@ def _lines(file: File) -> list[str]:
 
 class Captions(Recipe[CaptionOptions]):
     Options = CaptionOptions
-    revision = 3
+    revision = 4
     keys = ("file", "pixels")
     metadata = _METADATA
     cuts = True

@@ -12,6 +12,7 @@ from pipeline.recipes.table.cells import Cells, Coded, as_text
 from pipeline.recipes.table.numbers import Floats
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import Tally
+from pipeline.recipes.table.rounding import rounded
 from pipeline.recipes.table.schema import Schema, parses_as, spellings, way_of
 from pipeline.recipes.tabular.rows import Rows
 from pipeline.recipes.verdicts import Verdicts
@@ -23,7 +24,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 def key_kinds(schema: Schema) -> tuple[str, ...]:
-    """The second joins a row to its copy in float32, or without leading zeros. Changing the first would move rows."""
+    """The second joins a row to a copy that is rounded, or lacks leading zeros. Changing the first would move rows."""
     names = [schema["id"]] if schema["id"] else schema["numeric"] + schema["categorical"]
     return ("row", "rounded") if any("rounded" in schema["columns"][name] for name in names) else ("row",)
 
@@ -62,8 +63,7 @@ class FileEncoder:
             verdicts.reject(absent, "excluded", f"no label: {name!r} is empty")
         for row, reason in rows.broken.items():
             verdicts.reject(np.array([row]), "failed", reason)
-        if rows.totals is not None:
-            verdicts.reject(np.array([rows.totals]), "excluded", "totals: the row sums up the others")
+        verdicts.reject(np.array(rows.totals), "excluded", "totals: the row sums up the others")
         kept = verdicts.are("kept")
         chosen: Any = slice(None) if kept.all() else kept
         arrays: dict[str, Any] = {
@@ -154,8 +154,7 @@ class _Block:
         for name in (*schema["numeric"], *schema.get("timed", ())):  # Or a late twin would draw early rows into val.
             values = self.values(name)
             if rounding and "rounded" in schema["columns"][name]:
-                values, decimals = values.clip(-_LARGEST, _LARGEST), schema["columns"][name].get("decimals")
-                values = (values.round(decimals) if decimals else values).astype(np.float32).astype(np.float64)
+                values = rounded(values.clip(-_LARGEST, _LARGEST), schema["columns"][name])
             hashes = mix((values + 0.0).view(np.uint64), schema["columns"][name]["key"])
             np.add(key, hashes, out=key, where=~absent if (absent := np.isnan(values)).any() else True)
         for name in schema["categorical"]:

@@ -16,6 +16,7 @@ Floats = NDArray[np.float64]
 _CURRENCY = "(?:US)?[$€£¥₹]"
 _DECORATION = rf"^([-+]?){_CURRENCY}\s*|\s?[$€£¥₹%]$"
 ACCOUNTANTS_ZERO = rf"^{_CURRENCY}\s*-$|^-\s*{_CURRENCY}$"
+_DURATION = r"^(?P<d>-?\d+) days \+?(?P<h>\d\d):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?)$"  # As pandas writes it.
 _GROUPING = "[ '\u2019]"
 
 
@@ -44,7 +45,7 @@ def plain_numbers(text: pa.Array) -> Floats | None:
 
 
 def parse_numbers(text: pa.Array, mark: str) -> Floats:
-    """Also with thousands separators, a currency sign, a percent sign or an accountant's brackets."""
+    """Also with thousands separators, a currency sign, a percent sign or an accountant's brackets; or a duration."""
     bare = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
     bare = pc.replace_substring_regex(bare, ACCOUNTANTS_ZERO, "0")
     bare = pc.replace_substring_regex(bare, rf"^(?:{_CURRENCY}\s*)?\((.*)\)$|^([^-]*)-$", r"-\1\2")
@@ -53,7 +54,12 @@ def parse_numbers(text: pa.Array, mark: str) -> Floats:
     bare = pc.if_else(pc.match_substring_regex(bare, _PATTERNS[mark]), bare, None)
     bare = pc.replace_substring_regex(bare, rf"^\+|{_GROUPING}|\{',' if mark == '.' else '.'}", "")
     result: Floats = floats(pc.replace_substring(bare, mark, ".")) / scale
-    return result
+    return np.fmax(result, _seconds(text)) if pc.match_substring(text, " day").true_count else result
+
+
+def _seconds(text: pa.Array) -> Floats:
+    parts = pc.extract_regex(text, _DURATION).flatten()
+    return np.asarray(sum(floats(part) * each for part, each in zip(parts, (86400, 3600, 60, 1), strict=True)))
 
 
 def needs_point(text: pa.Array) -> bool:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from pipeline.recipes.table.cells import READINGS, Cells, cells_of
 from pipeline.recipes.table.numbers import Floats
 from pipeline.recipes.table.options import TableOptions
+from pipeline.recipes.table.rounding import precision
 from pipeline.recipes.tabular.rows import Rows
 from pipeline.store.records import fold
 from pipeline.threads import threaded
@@ -112,4 +113,6 @@ def _values(values: Floats, is_label: bool) -> Tally:
         }
     if len(values):
         tally |= {"min": float(values.min()), "max": float(values.max())}
+    if tally["fractions"]:
+        tally |= precision(values)
     return tally | ({"values": np.unique(values)[: MOST_CLASSES + 1].tolist()} if is_label else {})

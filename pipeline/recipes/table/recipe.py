@@ -42,7 +42,7 @@ _LABELS = {
 
 class Table(Recipe[TableOptions], OnePass):
     Options = TableOptions
-    revision = 5
+    revision = 6
     keeps_order = True
     flat = True
     unkeyed = ("named_in_split", "grouped", "timed", "duplicates")

@@ -11,7 +11,7 @@ from pipeline.recipes.protocol import Failed
 from pipeline.recipes.table.cells import READINGS
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import MOST_CLASSES, Tally, combine
-from pipeline.recipes.tabular.formats import ending_of
+from pipeline.recipes.table.rounding import rounding
 from pipeline.store.records import Columns, fold
 
 Schema = dict[str, Any]
@@ -21,7 +21,6 @@ Places = dict[str, tuple[Tally, str]]
 """The files that have a column: the probe of each, and its own spelling of the name."""
 
 _PARSING = 0.95
-_JSON_DECIMALS = 10  # As pandas writes it.
 _YEAR, _START_OF_2028 = 365 * 86400, 1_830_297_600
 _SETTINGS = {"number": ("decimal", '"." or ","'), "date": ("date_order", "dmy or mdy")}
 
@@ -106,12 +105,31 @@ def _column(name: str, files: Places, options: TableOptions) -> tuple[Schema, Ta
                 column["by_value"] = True
             if not is_code or not (inexact or values.get("parsed", 0) < sum(tally["filled"] for tally in tallies)):
                 return column, values
+    if not (is_code or _is_of_folders(files) or _is_unused(name, options)):
+        _refuse_dates_as_numbers(name, files)
     texts = {
         str(value) for tally in tallies for value in tally.get("values") or tally["ways"].get(".", {}).get("values", ())
     }
     # Some files write a code as 00501, and others may have made 501 of it.
     lost_zeros = kind == "number" and len({bool(tally.get("zeros")) for tally in tallies if tally["filled"]}) > 1
     return {"kind": "text"} | ({"rounded": True} if lost_zeros else {}), {"values": sorted(texts)}
+
+
+def _is_unused(name: str, options: TableOptions) -> bool:
+    if fold(name) in map(fold, (options.label, *options.named_in_split)):
+        return False
+    return fold(name) not in map(fold, options.features) if options.features else fold(name) in map(fold, options.drop)
+
+
+def _refuse_dates_as_numbers(name: str, files: Places) -> None:
+    """As text, each date would be two categories, and a row no longer like its copy."""
+    tallies = {file: tally for file, (probe, own) in files.items() if (tally := probe["columns"][own])["filled"]}
+    dates, numbers = ([file for file in tallies if parses_as(tallies[file], kind)] for kind in ("date", "number"))
+    if dates and numbers:
+        raise ConfigError(
+            f"source: {name!r} holds dates in {dates[0]} and numbers in {numbers[0]}. Write both as dates "
+            '(for pandas\' JSON, date_format="iso"), or list the column in options.drop or options.categorical.'
+        )
 
 
 def _is_of_folders(files: Places) -> bool:
@@ -163,16 +181,6 @@ def _common_way(name: str, kind: str, files: Places, needed: float, options: Tab
     return None
 
 
-def _rounding(files: Places, suits_float32: bool) -> Schema:
-    """Where only some files round a column, so that a row may differ from its copy."""
-    endings = set(map(ending_of, files))
-    if len({"float32" in probe["columns"][own] for probe, own in files.values()}) > 1:
-        return {"rounded": True}
-    if suits_float32 and len({"json" in each for each in endings}) > 1:
-        return {"rounded": True, "decimals": _JSON_DECIMALS}
-    return {"rounded": True} if suits_float32 and {".xlsx"} < endings else {}
-
-
 def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
     places: dict[str, Places] = defaultdict(dict)
     for file, probe in probes.items():
@@ -191,7 +199,9 @@ def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
         columns[name]["long"] = (
             columns[name]["kind"] == "number" and 2**53 <= size < 2**63 and not values[name]["fractions"]
         )
-        columns[name] |= _rounding(files, bool(values[name].get("fractions")) and not columns[name]["wide"])
+        columns[name] |= rounding(
+            {file: probe["columns"][own] for file, (probe, own) in files.items()}, columns[name], values[name]
+        )
         if _is_of_folders(files):
             columns[name]["folder"] = True
     tallies = [tally for probe in probes.values() for tally in probe["columns"].values() if "folder" not in tally]

@@ -26,5 +26,5 @@ def without_totals(rows: Rows) -> Rows:
                 name: pa.concat_arrays([each[:at], pa.nulls(rows.size - at, each.type)])
                 for name, each in rows.columns.items()
             }
-            return replace(rows, columns=emptied, totals=at)
+            return replace(rows, columns=emptied, totals=(*rows.totals, at))
     return rows

@@ -20,7 +20,9 @@ from pipeline.recipes import limits
 from pipeline.recipes.protocol import Failed
 from pipeline.recipes.tabular.dialect import Shape, find_shape, judge_quote
 from pipeline.recipes.tabular.rows import (
+    BLOCK_BYTES,
     HEADER_WITHIN,
+    NoColumn,
     Rows,
     Wanted,
     filled,
@@ -29,7 +31,6 @@ from pipeline.recipes.tabular.rows import (
 )
 from pipeline.store.tables import numbers
 
-_BLOCK = 8 << 20
 _USUAL_WIDTH, _MOST_BLOCKS = 200, 6
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARACTERS))
@@ -42,7 +43,7 @@ def read_delimited(text: TextIO, wanted: Wanted) -> Iterator[Rows]:
     try:
         shape, line = find_shape(lines, wanted)
         # Each column of a block costs some calls, so a wide table's blocks are larger.
-        size = _BLOCK * min(max(shape.width // _USUAL_WIDTH, 1), 1 if wanted.only_start else _MOST_BLOCKS)
+        size = BLOCK_BYTES * min(max(shape.width // _USUAL_WIDTH, 1), 1 if wanted.only_start else _MOST_BLOCKS)
         block = "".join(lines[line:]) + text.read(size) + next_line(text)
         while True:
             rows, used = _parse_quickly(block, shape) or _parse(block, lines_of(text), shape, line)
@@ -50,6 +51,10 @@ def read_delimited(text: TextIO, wanted: Wanted) -> Iterator[Rows]:
             line += used
             if not (block := text.read(size) + next_line(text)):
                 return
+    except NoColumn:
+        if "\0" in "".join(lines):
+            raise Failed("not a table: it holds binary data. Unpack it, or give it its format's ending") from None
+        raise
     except csv.Error as error:
         raise Failed(f"not a table: {error}") from error
 

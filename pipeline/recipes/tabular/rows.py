@@ -16,9 +16,12 @@ from pipeline.recipes import limits
 from pipeline.recipes.protocol import Failed
 from pipeline.store.records import Columns, fold
 
-BLOCK_ROWS = 1 << 16
+BLOCK_ROWS, BLOCK_BYTES = 1 << 16, 8 << 20
 HEADER_WITHIN = 100
 """Rows."""
+
+INDEX = "index"
+"""What pandas calls an index without a name, in files that also say which column is the index."""
 
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")  # What pandas calls its index.
 
@@ -71,8 +74,8 @@ class Rows:
     separator: str = ","
     margin: pa.Array | None = None
     """The first column, where it has no name."""
-    totals: int | None = None
-    """The place of a row that summed up the others, and was emptied."""
+    totals: tuple[int, ...] = ()
+    """The places of rows that summed up others, and were emptied."""
     of_folders: tuple[str, ...] = ()
     """The columns that come from the file's place."""
 

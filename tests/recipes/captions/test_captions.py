@@ -1,5 +1,6 @@
 import json
 import shutil
+import struct
 
 import numpy as np
 import pandas as pd
@@ -106,6 +107,14 @@ def test_every_kind_of_pixel_becomes_rgb(space, name, image, colour):
     (space.source / name).with_suffix(".txt").write_text("plain")
     space.build()
     np.testing.assert_allclose(space.read()["image"][0], expected_pixels(Image.new("RGB", (5, 5), colour)), atol=1e-6)
+
+
+@pytest.mark.parametrize(("tag", "old", "new", "shade"), [(258, 16, 12, 85), (262, 1, 0, 170)])
+def test_a_grey_tiff_may_have_12_bits_or_white_as_zero(space, tag, old, new, shade):
+    Image.new("I;16", (4, 4), 0x5555).save(path := space.source / "a.tif")
+    entry = struct.Struct("<HHIH").pack
+    path.write_bytes(path.read_bytes().replace(entry(tag, 3, 1, old), entry(tag, 3, 1, new)))
+    assert np.unique(read_image(path)).tolist() == [shade]
 
 
 def test_a_rotated_copy_is_upright_and_in_the_same_group(space):
@@ -292,6 +301,6 @@ def test_sidecars_may_differ_in_case_and_what_is_not_read_is_named(space):
     for name, text in texts.items():
         (space.source / name).write_text(text)
     assert space.build().facts["catalog"]["not read"] == "1 file: sample_submission.csv"
-    pd.DataFrame({"file_name": ["c.png"], "text": ["three"]}).to_parquet(space.source / "metadata.parquet")
+    pd.DataFrame({"file_name": ["c.png"], "text": ["three"]}).to_parquet(space.source / "captions.parquet")
     assert space.build().facts["catalog"]["not read"] == "2 files: c.txt, sample_submission.csv"
     assert sentences(space) == [f"[start] {word} [end]" for word in ("one", "two", "three")]

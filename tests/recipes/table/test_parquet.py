@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -82,3 +83,27 @@ def test_a_new_file_without_leading_zeros_moves_no_other_row(table):
     pq.write_table(pa.table({"zip": [501], "age": [99], "label": ["x"]}), table.source / "b.parquet")
     table.build()
     assert [table.ledger()[name]["group"] for name in before] == [row["group"] for row in before.values()]
+
+
+def test_a_named_index_that_pandas_keeps_only_as_a_range_is_a_column(table, monkeypatch):
+    frame = pd.DataFrame({"a": 1.0, "label": ["x", "y", "x"]}, pd.RangeIndex(2000, 2030, 10, name="year"))
+    frame.to_parquet(path := table.source / "a.parquet")
+    monkeypatch.setattr("pipeline.recipes.tabular.parquet.BLOCK_ROWS", 2)
+    assert "year" not in pq.read_schema(path).names
+    years = [rows.columns["year"].to_pylist() for rows in read_rows(str(path), path.name, Wanted(["label"]))]
+    assert years == [[2000, 2010], [2020]]
+    pq.write_table(pq.read_table(path)[:2], path)
+    assert list(next(read_rows(str(path), path.name, Wanted(["label"]))).columns) == ["a", "label"]
+
+
+def test_an_index_without_a_name_and_a_duration_are_known_as_fastparquet_writes_them(table):
+    rows = pa.table({"index": [4, 2], "wait": pa.array([10**11, 5 * 10**5], pa.time64("us")), "label": ["x", "y"]})
+    noted = {"index_columns": ["index"], "columns": [{"name": "wait", "numpy_type": "timedelta64[us]"}]}
+    pq.write_table(rows.replace_schema_metadata({"pandas": json.dumps(noted)}), table.source / "a.parquet")
+    table.configure(options={"label": "label", "scale": "none"}).build()
+    assert table.read()["features"].tolist() == [[100_000], [0.5]]
+
+
+def test_a_binary_file_of_an_unknown_ending_is_called_so(table):
+    pd.DataFrame({"a": [1], "y": [0]}).to_parquet(table.source / "a.bin")
+    assert "not a table: it holds binary data" in table.configure(source="source/a.bin").blocked("failure_count")

@@ -33,7 +33,7 @@ def labels(path):
 
 @pytest.mark.parametrize("size", [1, 7, 50])
 def test_rows_are_the_same_wherever_blocks_end(monkeypatch, size):
-    monkeypatch.setattr(delimited, "_BLOCK", size)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", size)
     rows = [["n", "label"], *([str(at), "one\ntwo\n" * (at % 3) + "x"] for at in range(400))]
     assert read(written(rows)) == rows
 

@@ -185,8 +185,9 @@ def test_an_answer_that_is_other_json_stays_text(space, answer):
     assert learned(space, {"prompt": "q", "completion": answer})[0] == f"U:q$A:(){answer}$"
 
 
-def test_an_answer_that_is_labelled_as_unwanted_is_excluded(space):
-    rows = [{"prompt": "q", "completion": str(label), "label": label} for label in (True, False)]
+@pytest.mark.parametrize("unwanted", [False, " FALSE "])
+def test_an_answer_that_is_labelled_as_unwanted_is_excluded(space, unwanted):
+    rows = [{"prompt": "q", "completion": str(label), "label": label} for label in (True, unwanted)]
     (space.source / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
     space.build()
     assert [each[:25] for each in space.outcomes().values()] == ["kept: None", "excluded: unwanted answer"]

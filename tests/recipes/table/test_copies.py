@@ -1,0 +1,61 @@
+"""One table, saved by two programs."""
+
+from datetime import time
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+
+RANDOM = np.random.default_rng(0).random(40)
+WRITERS = {
+    "csv": lambda frame, path: frame.to_csv(path, index=False),
+    "15.csv": lambda frame, path: frame.to_csv(path, index=False, float_format="%.15g"),
+    "jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True, date_format="iso"),
+    "exact.jsonl": lambda frame, path: duckdb.from_df(frame).query("t", f"copy t to '{path}' (format json)"),
+    "table.json": lambda frame, path: frame.to_json(path, orient="table"),
+    "xlsx": lambda frame, path: frame.to_excel(path),
+    "parquet": lambda frame, path: frame.to_parquet(path),
+    "parquet.gzip": lambda frame, path: frame.to_parquet(path, compression="gzip"),
+    "duck.parq": lambda frame, path: duckdb.from_df(frame).to_parquet(str(path)),
+}
+COLUMNS = {
+    "latitude": 40.7 + RANDOM / 5,
+    "small": (RANDOM / 1000).astype("float32"),
+    "moment": pd.Timestamp("2024") + pd.to_timedelta((RANDOM * 3e13).astype(int), "us"),
+    "clock": [time(number % 24, number) for number in range(40)],
+    "wait": pd.to_timedelta(np.arange(40) * 1e4 + 0.5, "s"),
+}
+
+
+@pytest.mark.parametrize(
+    ("column", "first", "second"),
+    [
+        ("latitude", "csv", "jsonl"),
+        ("latitude", "csv", "xlsx"),
+        ("latitude", "csv", "table.json"),
+        ("latitude", "parquet.gzip", "15.csv"),
+        ("latitude", "exact.jsonl", "jsonl"),
+        ("small", "parquet", "jsonl"),
+        ("moment", "csv", "xlsx"),
+        ("moment", "parquet", "jsonl"),
+        ("clock", "csv", "parquet"),
+        ("wait", "csv", "parquet"),
+        ("wait", "parquet", "duck.parq"),
+    ],
+)
+def test_a_row_shares_its_group_with_its_copy_and_no_other(table, column, first, second):
+    frame = pd.DataFrame({column: COLUMNS[column], "label": [0, 1] * 20})
+    for name, kind in (("a", first), ("b", second)):
+        WRITERS[kind](frame, table.source / f"{name}.{kind}")
+    table.build()
+    groups = [row["group"] for row in table.ledger().values()]
+    assert (groups[:40], len(set(groups))) == (groups[40:], 40)
+
+
+def test_a_column_of_dates_in_one_file_and_numbers_in_another_stops_the_build_unless_it_is_dropped(table):
+    (table.source / "a.csv").write_text("day,a,label\n2024-01-01,1,x\n")
+    (table.source / "b.jsonl").write_text('{"day": 1704067200000, "a": 1, "label": "x"}\n')
+    assert "'day' holds dates in a.csv and numbers in b.jsonl" in table.pipeline("build").output
+    table.configure(options={"label": "label", "drop": ["day"]}).build()
+    assert len({row["group"] for row in table.ledger().values()}) == 1
