@@ -9,11 +9,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import Decimal
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipeline.build import cache_index, catalog, fitted, samples, shards, splits
@@ -30,6 +31,7 @@ from pipeline.loading.single import Tensors
 from pipeline.loading.stages import Split
 from pipeline.recipes.options import MASKED
 from pipeline.store.locations import joined
+from pipeline.store.tables import numbers, plain
 
 _NEEDED = ("source_present", "schema_consistent")
 _CHECKS = [check.name for module in (splits, samples, fitted) for check in module.STEP.checks]
@@ -96,16 +98,15 @@ def prepare(
 
 
 def _as_given(ids: list[str], build: Build) -> Positions:
-    """A build orders files by name, and a caller pairs the answers with their own list."""
-    root = build.facts("catalog")["_root"]
-    places = {os.path.relpath(path, root): at for at, path in enumerate(build.config.patterns)}
-
-    def place(name: str) -> int:
-        within = (name, name.rpartition(":")[0], *map(str, PurePosixPath(name).parents))
-        return next((places[each] for each in within if each in places), len(places))
-
-    known = {name: place(name) for name in set(ids)} if len(places) > 1 else {}
-    return np.argsort([known.get(name, 0) for name in ids], kind="stable")
+    """A build orders records by name, and a caller pairs the answers with their own list."""
+    facts, index = build.facts("catalog"), plain(build.table("cache_index", "sample_id", "unit", "chunk", "position"))
+    records = index.take(pc.index_in(pa.array(ids), index["sample_id"].combine_chunks()))
+    names, given = zip(*facts["_given"], strict=True)
+    unit = numbers(pc.index_in(records["unit"], pa.array(names)))
+    # A unit may hold several of the files given, as a set does its charts.
+    places = {os.path.relpath(path, facts["_root"]): at for at, path in enumerate(build.config.patterns)}
+    place = np.array([places.get(name, given[at]) for name, at in zip(ids, unit.tolist(), strict=True)])
+    return np.lexsort((numbers(records["position"]), numbers(records["chunk"]), unit, place))
 
 
 def _patterns(source: Any, scratch: Path) -> list[str]:
@@ -163,5 +164,8 @@ def _account(build: Build, skip_failed: bool) -> None:
         raise BuildError(f"Some input failed: {reasons('failed')}. Mend it, or pass skip_failed=True.")
     if unread := build.facts("catalog").get("not read"):
         warnings.warn(f"Some input is not read, in {unread}.", stacklevel=3)
+    index = build.table("cache_index", "sample_id", "valid", "samples")
+    if empty := index["sample_id"].filter(numbers(index["valid"]) & (numbers(index["samples"]) == 0)).to_pylist():
+        warnings.warn(f"Some input gives no samples: {listing(empty)}.", stacklevel=3)
     if reasons("excluded"):
         warnings.warn(f"Some input is excluded: {reasons('excluded')}", stacklevel=3)

@@ -33,6 +33,8 @@ from pipeline.store.packer import Row
 KEYS = "keys"
 """The memo of today's units."""
 
+_OWN_REVISION = 2
+"""Raised whenever the same chunks of a user's recipe would be stored differently."""
 _ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tgz", ".gz", ".gzip", ".bz2", ".xz", ".zst", ".olz")
 _DATA = (*_ARCHIVES, ".heic", ".xls", ".xlsm", ".ods", ".arrow", ".feather", ".orc", ".avro")
 """Endings of what users are likely to mean as data, even where no recipe reads it."""
@@ -43,8 +45,9 @@ def _recipe_identity(build: Build) -> str:
     options = {
         name: value for name, value in as_stored(build.config.options).items() if name not in recipe.kind.unkeyed
     }
+    code = recipe.code and f"{recipe.code} {_OWN_REVISION}"
     return digest(
-        build.config.recipe, recipe.kind.revision, recipe.code, recipe.as_seen(options), *secrets(build.config.options)
+        build.config.recipe, recipe.kind.revision, code, recipe.as_seen(options), *secrets(build.config.options)
     )
 
 
@@ -125,6 +128,9 @@ def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
     others = {file for each in sources.values() for file in (*each.ending(*_DATA), *each.passed_over)}
     unread = sorted(file.name for file in others if file.location not in found)
     facts: Facts = {"not read": f"{count(len(unread), 'file')}: {listing(unread)}"} if unread else {}
+    if build.serving:
+        given = ((unit, [sources[split].precedence(file)[0] for file in unit.files.values()]) for split, unit in units)
+        facts["_given"] = [(unit.name, min(places, default=0)) for unit, places in given]
     if recipe.duplicates in ("first", "last"):
         places = {unit.name: [*map(sources[split].precedence, unit.files.values())] for split, unit in units}
         facts["_precedence"] = sorted(places, key=places.__getitem__)

@@ -73,7 +73,7 @@ class Moments:
 
     @classmethod
     def of(cls, values: NDArray[Any], bounds: NDArray[Any] | None) -> "Moments":
-        values = np.array(values.reshape(-1, values.shape[-1]).T, np.float64, order="C")
+        values = np.array(values.T, np.float64, order="C")
         low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
         outside = 0 if bounds is None else ((values < bounds[:, :1]) | (values > bounds[:, 1:])).sum(axis=1)
         absent = np.isnan(values)
@@ -113,11 +113,14 @@ class Census:
 def raw(field: Field) -> Field:
     """Without fitted ranges, a `Scale` delivers the values themselves. Wide ones need float64.
 
-    A `Lookup` without a vocabulary does too, and its values may be larger than its ids.
+    A `Lookup` without a vocabulary does too, and its values may be larger than its ids. Columns come last.
     """
+    field = replace(field, shape=field.memory_shape, channels_last=False)
     if isinstance(field.step, Lookup) and field.dtype != "int64":
         return replace(field, dtype="int64", stored=field.layout.dtype)
-    return replace(field, dtype="float64") if isinstance(field.step, Scale) and field.step.wide else field
+    if isinstance(field.step, Scale):
+        return replace(field, dtype="float64" if field.step.wide or field.dtype == "float64" else "float32")
+    return field
 
 
 def take_census(
@@ -144,7 +147,8 @@ def take_census(
                 columns = np.ascontiguousarray(values.reshape(-1, len(step.names)).T)
                 found += zip(step.names, map(pc.value_counts, columns), strict=True)
             else:
-                found.append((fields[name].columns, Moments.of(values, bounds.get(name))))
+                names = fields[name].columns
+                found.append((names, Moments.of(values.reshape(-1, len(names)), bounds.get(name))))
         return found
 
     tallies = defaultdict(list)

@@ -65,12 +65,13 @@ def _chunks(
 ) -> Iterator[tuple[pa.Table, Arrays] | Exception]:
     """Ends with the recipe's exception, if any. The store's own errors stay outside, and stop the build."""
     try:
-        chunks = chain.from_iterable(map(encode, [unit]))  # So that the call too is within the limit.
+        chunks, records = chain.from_iterable(map(encode, [unit])), 0  # So that the call too is within the limit.
         while True:
             with limit():
                 if not (taken := list(islice(chunks, 1))):
                     return
-            if len((converted := converter.convert(unit, taken[0]))[0]):
+            if len((converted := converter.convert(unit, taken[0], records))[0]):
+                records += len(converted[0])
                 yield converted
     except Exception as error:
         yield error

@@ -15,10 +15,11 @@ from pipeline.errors import BuildError, ConfigError, in_bytes
 from pipeline.loading.order import Positions
 from pipeline.loading.origins import Origins, holders
 from pipeline.loading.samples import Samples, counting
-from pipeline.loading.sequences import Sequences
+from pipeline.loading.sequences import Sequences, filled, pack_of
 from pipeline.machine import free_bytes
 from pipeline.store.atomic import replacing
 from pipeline.store.dataset import DatasetFolder
+from pipeline.store.fields import Pack
 from pipeline.store.tables import as_arrow
 from pipeline.store.version import SPLITS, Version
 from pipeline.threads import threaded
@@ -69,10 +70,12 @@ def _write(samples: Samples, path: Path, progress: Progress) -> None:
 
     def rows(chosen: Positions) -> pa.Table:
         block = samples.block(chosen)
-        lengths = (
-            block.lengths if isinstance(block, Sequences) and samples.packing and not samples.packing[0].fixed else None
-        )
-        columns = {name: _column(values, lengths) for name, values in block.read().items()}
+        columns = {
+            name: _unpadded(values, block.lengths, step)
+            if isinstance(block, Sequences) and not (step := pack_of(samples.fields[name])).fixed
+            else _column(values)
+            for name, values in block.read().items()
+        }
         name = "sample_id" + " (record)" * ("sample_id" in columns)  # A user's field may have that name.
         return pa.table({name: ids.take(as_arrow(holders(ends, chosen))), **columns})
 
@@ -86,11 +89,13 @@ def _write(samples: Samples, path: Path, progress: Progress) -> None:
             progress.advance(len(table))
 
 
-def _column(values: Any, lengths: Any) -> pa.Array:
-    """Sequences lose their padding, since a batch of them will be padded anew."""
-    if lengths is not None:
-        tokens = as_arrow(values[np.arange(values.shape[1]) < lengths[:, None]])
-        return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)), tokens)
+def _unpadded(values: Any, lengths: Any, step: Pack) -> pa.Array:
+    """A batch of sequences will be padded anew."""
+    tokens = as_arrow(values[filled(values.shape[1], lengths[:, None], step)])
+    return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)), tokens)
+
+
+def _column(values: Any) -> pa.Array:
     column = pa.array(values.ravel())
     for axis in range(values.ndim - 1, 0, -1):
         if width := values.shape[axis]:

@@ -114,7 +114,9 @@ def thaw(
         if not kept:
             result.pop(name, None)
         elif kept != columns:
-            result[name] = replace(fields[name], kept=kept, shape=(*fields[name].shape[:-1], len(kept)))
+            shape = list(fields[name].shape)
+            shape[0 if fields[name].channels_last else -1] = len(kept)
+            result[name] = replace(fields[name], kept=kept, shape=tuple(shape))
     for name in (frozen.vocabularies.keys() & result.keys()) - lookups(result).keys() - spelling.keys():
         if setting := build.recipe.to_keep_classes():
             raise ConfigError(f"{origin} has classes for {name!r}, which is now a quantity. Set {setting}.")

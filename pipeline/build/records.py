@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from pipeline.build.implied_keys import implied_keys, implied_kinds
 from pipeline.errors import BuildError, in_bytes, suggest
 from pipeline.recipes.protocol import Chunk, Recipe, Record, Records, Unit, metadata_schema
 from pipeline.recipes.verdicts import STATUSES
@@ -29,7 +30,7 @@ _NAMES, _NO_TEXTS = COLUMNS.names, pa.nulls(0, pa.string())
 
 
 def key_columns(recipe: Recipe[Any]) -> list[str]:
-    return [KEY + kind for kind in recipe.keys or ["content"]]
+    return [KEY + kind for kind in recipe.keys or implied_kinds(recipe.fields())]
 
 
 class Converter:
@@ -43,15 +44,15 @@ class Converter:
         self._whole = [name for name, kind in recipe.metadata.items() if kind is int]
         self._known = {"keys": recipe.keys, "metadata": self._metadata.names}
 
-    def convert(self, unit: Unit, chunk: Chunk) -> tuple[pa.Table, Arrays]:
-        """Raises BuildError where the recipe broke the protocol."""
+    def convert(self, unit: Unit, chunk: Chunk, first: int = 0) -> tuple[pa.Table, Arrays]:
+        """`first` counts the unit's earlier records. Raises BuildError where the recipe broke the protocol."""
         records = chunk.records
         table = self._of_columns(records) if isinstance(records, Records) else self._of_rows(records)
+        samples = numbers(table["samples"])
+        arrays, dictionaries = _code_text(self._fields, chunk.arrays if samples.any() else {})
         if not self._recipe.keys:
-            content = "".join(sorted(file.sha256 for file in unit.files.values())) or repr(unit.data)
-            keys = hash_values((content, f"#{id}") for id in table["id"].to_pylist())
-            table = table.append_column(KEY + "content", pa.array(keys, pa.uint64()))
-        arrays, dictionaries = _code_text(self._fields, chunk.arrays if numbers(table["samples"]).any() else {})
+            for kind, keys in implied_keys(unit, first, table["id"].to_pylist(), samples, self._fields, arrays).items():
+                table = table.append_column(KEY + kind, pa.array(keys, pa.uint64()))
         if self._vocabularies:
             lists = [dictionaries.get(name, _NO_TEXTS) for name in self._vocabularies]
             inner = pa.ListArray.from_arrays(as_arrow(np.cumsum([0, *map(len, lists)])), pa.concat_arrays(lists))
@@ -68,9 +69,10 @@ class Converter:
         for record in records:
             self._check(record)
         columns = {name: [getattr(record, name) for record in records] for name in _NAMES}
+        columns["id"] = [str(record.id) for record in records]
         columns["samples"] = [record.samples if record.status == "kept" else 0 for record in records]
         kinds = self._known["keys"]
-        hashes = hash_values((kind, record.keys.get(kind)) for record in records for kind in kinds)
+        hashes = hash_values((kind, _as_key(record.keys.get(kind))) for record in records for kind in kinds)
         columns |= {KEY + kind: hashes[at :: len(kinds)] for at, kind in enumerate(kinds)}
         metadata = ([record.metadata.get(name) for record in records] for name in self._known["metadata"])
         rows = pa.array(list(zip(*columns.values(), *metadata, strict=True)), self._row)
@@ -100,6 +102,13 @@ class Converter:
             keys = records.keys[kind]
             columns[KEY + kind] = keys if keys.type == pa.uint64() else hash_keys(kind, keys)
         return pa.table(columns | {METADATA + c.name: records.metadata[c.name].cast(c.type) for c in self._metadata})
+
+
+def _as_key(value: Any) -> Any:
+    """One empty cell makes pandas read a column of whole numbers as floats."""
+    if isinstance(value, float | np.floating):
+        return None if np.isnan(value) else int(value) if float(value).is_integer() else value
+    return None if type(value).__name__ in ("NAType", "NaTType") else value
 
 
 def _code_text(fields: Fields, given: Any) -> tuple[Arrays, dict[str, pa.Array]]:

@@ -1,18 +1,18 @@
 """From all units' probes to the schema, and from that to each unit's key."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from pipeline.build.context import Build
 from pipeline.build.entries import reason_for
+from pipeline.build.field_rules import check_fields
 from pipeline.build.frozen import frozen_state
 from pipeline.errors import BucketError, BuildError, CacheError, ConfigError
 from pipeline.recipes.protocol import Recipe
 from pipeline.store.digests import digest
-from pipeline.store.fields import Fields, Scale, fields_to_json
+from pipeline.store.fields import fields_to_json
 
 
 class Settled(NamedTuple):
@@ -53,17 +53,9 @@ def settle(build: Build, recipe: Recipe[Any], probes: Mapping[str, str]) -> Sett
                 f"fitted_from: {build.config.fitted_from} has none of the source's columns. "
                 "Expected a version of this dataset, or a file from `pipeline freeze`."
             )
-        _check_ranges(recipe.fields())
+        check_fields(recipe.fields())
         encoding = digest(build.found.as_seen(schema), fields_to_json(recipe.fields()))
         return Settled(recipe, encoding, [name for name in before if name not in after])
-
-
-def _check_ranges(fields: Fields) -> None:
-    """Ranges go by the columns' names, and are fitted together only for fields that have the same ones."""
-    lists = {field.columns for field in fields.values() if isinstance(field.step, Scale)}
-    for name, times in Counter(name for columns in lists for name in columns).most_common(1):
-        if times > 1:
-            raise ConfigError(f"recipe: Scale has two columns named {name!r}, which would get one range. Rename one.")
 
 
 def _columns(recipe: Recipe[Any]) -> dict[str, None]:

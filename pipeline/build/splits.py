@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from pipeline.build import cache_index, placing
 from pipeline.build.context import Build
 from pipeline.build.groups import in_both, join, once_each
+from pipeline.build.implied_keys import OVERLAP
 from pipeline.build.placing import TRAIN, Places
 from pipeline.build.split_files import read_ids
 from pipeline.build.stamps import parts
@@ -102,6 +103,8 @@ def _compute(build: Build, write: Write) -> Output:
 def _keys(build: Build) -> list[pa.ChunkedArray]:
     table = build.table("cache_index", *build.facts("cache_index")["_keys"])
     keys = {name.removeprefix(KEY): table[name] for name in table.column_names}
+    if build.config.split.method not in ("hash", "balanced"):  # A series that the user cuts overlaps only there.
+        keys = {kind: each for kind, each in keys.items() if not kind.startswith(OVERLAP)}
     build.recipe.joining(keys, lambda: build.table("cache_index", "unit")[0])
     return list(keys.values())
 

@@ -67,7 +67,7 @@ def fill(out: NDArray[Any], step: Pack, values: NDArray[Any], firsts: Any, lengt
     """Writes a batch, or one sample. `values` are its pieces end to end, and `totals` a column of samples' lengths."""
     is_full = len(values) == out.size
     if step.gives == "mask":
-        out[:] = is_full or _filled(out.shape[-1], totals, step)
+        out[:] = is_full or filled(out.shape[-1], totals, step)
         return
     flat = out.ravel() if is_full else np.empty(len(values), out.dtype)
     if step.gives != "positions":
@@ -84,13 +84,13 @@ def fill(out: NDArray[Any], step: Pack, values: NDArray[Any], firsts: Any, lengt
         width = out.shape[-1]
         # Where positions mark documents, the padding is one of its own.
         out[:] = _counting(width) - totals * (step.join != "none") if step.gives == "positions" else step.pad
-        out[_filled(width, totals, step)] = flat
+        out[filled(width, totals, step)] = flat
 
 
-def _filled(width: int, totals: Any, step: Pack) -> NDArray[np.bool_]:
+def filled(width: int, totals: Any, step: Pack) -> NDArray[np.bool_]:
     places = _counting(width)
-    filled: NDArray[np.bool_] = (places[::-1] if step.left else places) < totals
-    return filled
+    found: NDArray[np.bool_] = (places[::-1] if step.left else places) < totals
+    return found
 
 
 def _counting(size: int) -> NDArray[np.int32]:

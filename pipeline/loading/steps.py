@@ -51,7 +51,8 @@ def kernel(field: Field, fitted: Fitted) -> Kernel | None:
                 return columns[0]
             return partial(_each_column, len(step.columns), _places(field.columns, step.columns), columns)
         case Scale() as step:
-            return _Scaling(field, step, fitted.ranges)
+            scaling = _Scaling(field, step, fitted.ranges)
+            return partial(_in_float32, scaling) if field.dtype == "float16" else scaling
         case Affine() as step:
             return _affine(step, np.dtype(field.dtype))
     return None if field.layout.dtype == field.dtype else _cast
@@ -59,6 +60,11 @@ def kernel(field: Field, fitted: Fitted) -> Kernel | None:
 
 def _cast(values: Values, chunk: Chunks, out: Values) -> None:
     out[...] = values
+
+
+def _in_float32(kernel: Kernel, values: Values, chunk: Chunks, out: Values) -> None:
+    kernel(values, chunk, exact := np.empty(out.shape, np.float32))
+    _cast(exact, chunk, out)
 
 
 def _affine(step: Affine, dtype: np.dtype[Any]) -> Kernel:
@@ -168,7 +174,8 @@ class _Scaling:
         self._mean = ((mean - origin) / size).astype(np.float32)
         self._subtract = _by_column(np.subtract, origin)
         self._divide = _by_column(np.divide, size) if self._method in ("minmax", "standard") else None
-        self._is_unit = self._method == "minmax" and field.dtype == "float32"
+        self._clamps = self._method == "minmax" and not field.target  # A clamped target would flatter the model.
+        self._is_unit = self._clamps and field.dtype == "float32"
 
     def __call__(self, values: Values, chunk: Chunks, out: Values) -> None:
         if out.ndim != 1 or values.ndim != 1:
@@ -184,7 +191,7 @@ class _Scaling:
             return  # As integers, negative numbers and NaN are above 1 too, so one pass rules out all three.
         if isnan(least := _least(out)):
             np.copyto(out, self._mean, where=np.isnan(out))
-        if self._method == "minmax" and not (least >= 0 and _most(out) <= 1):
+        if self._clamps and not (least >= 0 and _most(out) <= 1):
             np.clip(out, 0, 1, out=out)
 
 

@@ -97,7 +97,8 @@ def weigh(samples: Samples, by: str, balance: bool) -> Weights:
         values = known.take(values)
     if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
         raise ValueError(f"weight() needs numbers, and {by!r} holds {values.type}. balance() takes classes.")
-    return Weights(f"weight({by})", counts, or_else(values, 0).astype(np.float64))
+    weights = or_else(values, 0).astype(np.float64)
+    return Weights(f"weight({by})", counts, np.where(np.isnan(weights), 0, weights))
 
 
 def _single(samples: Samples) -> dict[str, Field]:

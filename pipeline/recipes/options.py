@@ -1,6 +1,7 @@
 """What settings are made of: a frozen base, paths and lists."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Set, Sized
@@ -53,7 +54,8 @@ class Options(BaseModel):
 
 def as_stored(options: Options) -> dict[str, Any]:
     """As JSON, which is the same in every process."""
-    return dict(_with_sorted_sets(options.model_dump(mode="json"), options))
+    endless = {name for name, value in options if isinstance(value, float) and not math.isfinite(value)}  # A default.
+    return dict(_with_sorted_sets(options.model_dump(mode="json", exclude=endless), options))
 
 
 def secrets(value: Any) -> list[str]:

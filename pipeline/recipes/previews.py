@@ -16,9 +16,19 @@ Sample = Mapping[str, NDArray[Any]]
 _VALUES = 40
 
 
+def as_cell(value: Any) -> Cell:
+    """Of whatever a recipe shows."""
+    if not np.ndim(value) or isinstance(value, list | tuple):
+        return str(value)
+    if not (pixels := np.asarray(value, np.uint8)).size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,), (4,)):
+        raise ValueError(f"a picture has the shape [H, W] or [H, W, 3], not {list(pixels.shape)}")
+    return pixels
+
+
 def in_words(sample: Sample, version: Version, name: str) -> str:
     """A field's first values, with ids as what they stand for."""
-    field, values = version.fields[name], sample[name].ravel()[: _VALUES + 1].tolist()
+    field = version.fields[name]
+    values = (np.moveaxis(sample[name], 0, -1) if field.channels_last else sample[name]).ravel()[: _VALUES + 1].tolist()
     if isinstance(field.step, Lookup):
         names = field.columns or field.step.names
         values = [version.vocabularies[names[at % len(names)]][each] for at, each in enumerate(values)]

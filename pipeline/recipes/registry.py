@@ -94,6 +94,10 @@ def find_recipe(name: str, base: Path) -> Found:
         raise ValueError(f"{module} has no subclass of Recipe named {attribute!r}. {suggest(attribute, recipes)}")
     if inspect.isabstract(kind := recipes[attribute]):
         raise ValueError(f"{attribute} must define {' and '.join(sorted(kind.__abstractmethods__))}")
+    try:
+        inspect.signature(kind).bind("options", "schema", "serving")
+    except TypeError:
+        raise ValueError(f"{attribute}.__init__ should take *args, and pass them to super().__init__") from None
     if isinstance(kind.keys, str):
         raise ValueError(f"{attribute}.keys should be a tuple, such as ({kind.keys!r},)")
     if isinstance(kind.metadata, dict):
@@ -111,9 +115,8 @@ def explain(error: BaseException, files: tuple[str, ...] = ()) -> str:
 
 def _own_modules(first: str, base: Path) -> Modules:
     """The module, and whatever it imports from its own package or from beside the config, even lazily."""
-    found, seen, waiting = {}, set(), [first]
-    nearby = [each for each in map(os.path.abspath, sys.path) if is_below(each, str(base))]
-    nearby = [each for each in nearby if "-packages" not in each and not is_below(each, sys.base_prefix)]
+    found, seen, waiting = Modules(), set(), [first]
+    nearby = [each for each in map(os.path.abspath, sys.path) if _is_nearby(each, base)]
     while waiting:
         if (name := waiting.pop()) in seen or not name:
             continue
@@ -121,10 +124,27 @@ def _own_modules(first: str, base: Path) -> Modules:
         waiting.append(name.rpartition(".")[0])
         own_package = name.partition(".")[0] == first.partition(".")[0]
         path = _source_of(name, sys.path if own_package else [str(base), *nearby])
-        if path and (own_package or _source_of(name, sys.path) == path):  # Python may find another of its name first.
+        if path and not own_package and _source_of(name, sys.path) != path:  # Python finds another of its name first.
+            path = None
+        elif not path and any(b"sys.path" in each.source for each in found.values()):
+            path = _source_of(name, _holding(name.partition(".")[0], base))
+        if path:
             found[name] = Module(str(path), path.read_bytes())
             waiting += _imports(found[name].source, name if path.stem == "__init__" else name.rpartition(".")[0])
     return found
+
+
+def _is_nearby(path: str, base: Path) -> bool:
+    return is_below(path, str(base)) and "-packages" not in path and not is_below(path, sys.base_prefix)
+
+
+def _holding(name: str, base: Path) -> list[str]:
+    """The folders nearby that have a module which is not on the path yet. A function may put one of them there."""
+    spec = None if name == "__main__" else importlib.util.find_spec(name)
+    if spec and not _is_nearby(spec.origin or "", base):
+        return []
+    folders = (path for depth in ("*/", "*/*/") for path in sorted(base.glob(depth)))
+    return [str(each) for each in folders if os.path.isfile(each / f"{name}.py") or os.path.isdir(each / name)]
 
 
 def _source_of(name: str, folders: list[str]) -> Path | None:

@@ -1,6 +1,7 @@
 """What a version looks like, as tables whose cells are text or pictures. No picture holds text."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from pipeline.build.context import Build
 from pipeline.build.observing import Observed, observe
 from pipeline.loading.origins import Origins
 from pipeline.loading.samples import Samples
-from pipeline.recipes.previews import Cell
+from pipeline.recipes.previews import Cell, as_cell
 from pipeline.recipes.registry import explain
 from pipeline.store.version import Version
 
@@ -92,13 +93,14 @@ def _distributions(build: Build, version: Version) -> Section:
 
 
 def _samples(build: Build, version: Version) -> Section:
-    samples, recipe, shown = Samples(build.folder, version, "train"), build.recipe_of(version), []
+    samples, shown = Samples(build.folder, version, "train"), []
+    recipe = cache(partial(build.recipe_of, version))
     chosen = samples.spread(_SAMPLES)
     ids = Origins(build.folder, version).of_samples("train", chosen)["sample_id"].to_pylist()
     for number, record in zip(chosen, ids, strict=True):
         sample = {name: values[0] for name, values in samples.block(np.array([number])).read().items()}
         try:
-            cells = recipe.preview(sample, version)
+            cells = {str(name): as_cell(each) for name, each in recipe().preview(sample, version).items()}
         except Exception as error:  # A picture is no reason to lose a build.
             cells = {"no preview": explain(error, build.found.files)}
         shown.append({"record": record, **cells})

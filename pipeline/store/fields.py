@@ -16,8 +16,17 @@ PAD_VALUE, UNK_VALUE = -(2**63), -(2**63) + 1
 """Stored integers that stand for those two ids."""
 
 
+class _Plain:
+    """Takes lists and numpy's numbers, and holds tuples and Python's."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, list | np.generic):
+                object.__setattr__(self, name, tuple(value) if isinstance(value, list) else value.item())
+
+
 @dataclass(frozen=True)
-class Span:
+class Span(_Plain):
     """Which rows of an array a sample takes: `runs` runs of `length` rows, `step` rows apart.
 
     `start` names an int64 array with one value per sample; the first run begins `offset` rows after it.
@@ -41,7 +50,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Lookup:
+class Lookup(_Plain):
     """Replaces each integer, or with `text` each string, by its id in a vocabulary that is fitted on train."""
 
     vocabulary: str | tuple[str, ...]
@@ -70,7 +79,7 @@ class Lookup:
 
 
 @dataclass(frozen=True)
-class Scale:
+class Scale(_Plain):
     """Scales each column by train's range, and replaces NaN by train's mean.
 
     The array is float32. After `columns` it holds, for each of `wide`, what float32 lost of that column.
@@ -82,7 +91,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Affine:
+class Affine(_Plain):
     """Delivers `value * scale + shift`, so that an array can be stored in a compact type."""
 
     scale: float
@@ -90,7 +99,7 @@ class Affine:
 
 
 @dataclass(frozen=True)
-class Pack:
+class Pack(_Plain):
     """Makes sequences of stored tokens, after splitting and without copying. All fields then have this step.
 
     A record's tokens are cut into pieces of the field's length. With `join="none"` each piece is a sample;
@@ -138,10 +147,12 @@ class Field:
             raise TypeError(f"the columns of a step are named by texts, unlike {self.stored_columns}")
         object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
         object.__setattr__(self, "shape", tuple(map(int, self.shape)))
+        if self.stored is not None and not isinstance(self.stored, str):
+            object.__setattr__(self, "stored", np.dtype(self.stored).name)
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The names along the last axis, where it has any."""
+        """The names along the axis that is last in memory, where it has any."""
         return self.kept or self.stored_columns
 
     @property
@@ -186,7 +197,7 @@ class Field:
         if "span" in parts:
             parts["span"] = Span(**parts["span"])
         if "step" in parts:
-            step = _frozen(parts["step"])
+            step = dict(parts["step"])
             parts["step"] = _STEPS[step.pop("kind")](**step)
         return cls(**parts)
 

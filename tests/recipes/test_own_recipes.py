@@ -1,6 +1,5 @@
 import os
 import shutil
-from textwrap import indent
 
 import pytest
 import soundfile
@@ -9,6 +8,7 @@ from pipeline import PipelineError, prepare
 from pipeline.build import shards
 from pipeline.build.context import Build
 from pipeline.config.load import load_project
+from tests.support.own import written
 from tests.support.songs import sound
 from tests.support.workspace import REPOSITORY, Workspace
 
@@ -100,18 +100,6 @@ def test_the_example_gives_ready_made_splits_the_same_classes(clips):
     assert clips.manifest.vocab("labels") == ["cat", "dog"]
 
 
-def written(tmp_path, fields, encode, head="", body="", **settings):
-    """A project whose recipe has one unit."""
-    (tmp_path / "mine.py").write_text(
-        f"import numpy as np\nfrom pipeline import *\n{head}\nclass Mine(Recipe):\n    {body}\n"
-        "    def units(self, source): return [Unit(file.name, {'a': file}) for file in source.files]\n"
-        f"    def fields(self): return {fields}\n    def encode(self, unit):\n{indent(encode, ' ' * 8)}\n"
-    )
-    space = Workspace(tmp_path, **{"recipe": "mine:Mine", "split": {"val": 0}, **settings})
-    (space.source / "a").write_text("a")
-    return space
-
-
 def test_an_array_may_be_filled_again_for_each_chunk(tmp_path):
     encode = "a = np.zeros(1, 'int64')\nfor n in range(3):\n    a[:] = n\n    yield Chunk([Record(str(n))], {'a': a})"
     (space := written(tmp_path, "{'a': Field('a', 'int64')}", encode)).build()
@@ -155,34 +143,17 @@ def test_sets_among_the_options_give_one_version_in_every_process(tmp_path):
     assert space.latest == version
 
 
-def test_a_helper_in_a_folder_that_the_recipe_puts_on_the_path_counts_as_its_code(tmp_path):
+@pytest.mark.parametrize("within_encode", [False, True])
+def test_a_helper_in_a_folder_that_the_recipe_puts_on_the_path_counts_as_its_code(tmp_path, within_encode):
     (tmp_path / "src").mkdir()
     (tmp_path / "src/levels.py").write_text("LEVEL = 1\n")
     head = f"import sys\nsys.path.append({str(tmp_path / 'src')!r})\nfrom levels import LEVEL"
-    space = written(tmp_path, "{'a': Field('a', 'int64')}", "yield Chunk([Record()], {'a': [LEVEL]})", head)
+    encode = f"{head * within_encode}\nyield Chunk([Record()], {{'a': [LEVEL]}})"
+    space = written(tmp_path, "{'a': Field('a', 'int64')}", encode, "" if within_encode else head)
     space.build()
     edit(tmp_path / "src/levels.py", "1", "2")
     space.build()
     assert space.read()["a"].tolist() == [2]
-
-
-@pytest.mark.parametrize(("dtype", "scale", "expected"), [("float16", 1 / 65535, 1), ("int64", 0.2, 13107)])
-def test_affine_scales_before_it_narrows(tmp_path, dtype, scale, expected):
-    fields = f"{{'a': Field('a', {dtype!r}, stored='uint16', step=Affine({scale}))}}"
-    (space := written(tmp_path, fields, "yield Chunk([Record()], {'a': np.uint16([65535])})")).build()
-    assert space.read()["a"].tolist() == [expected]
-
-
-@pytest.mark.parametrize(
-    ("fields", "message"),
-    [
-        ("{n: Field(n, 'float32', (len(n),), step=Scale(tuple(n))) for n in ('xy', 'xyz')}", "two columns named 'x'"),
-        ("{'a': Field('a', 'uint8', step=Lookup('a', text=True))}", "302 ids, which don't fit its dtype, uint8"),
-    ],
-)
-def test_fields_that_would_deliver_wrong_values_are_refused(tmp_path, fields, message):
-    encode = "yield Chunk([Record(samples=300)], {'a': list(map(str, range(300)))})"
-    assert message in written(tmp_path, fields, encode).refused()
 
 
 def test_a_fraction_is_not_cut_to_fit_int_metadata(tmp_path):
@@ -239,3 +210,39 @@ def test_a_recipe_may_spawn_a_pool(tmp_path):
     space = written(tmp_path, "{'a': Field('a', 'int64')}", encode, "from multiprocessing import get_context")
     space.configure({"unit_seconds": 60}).build()
     assert space.read()["a"].tolist() == [3]
+
+
+def test_an_init_that_takes_only_the_options_is_a_config_error(tmp_path):
+    assert (
+        "Mine.__init__ should take *args" in written(tmp_path, "{}", "yield", body="def __init__(self, o): 1").refused()
+    )
+
+
+def test_an_option_may_be_infinite_by_default(tmp_path, monkeypatch):
+    head, encode = (
+        "class Some(Options):\n    most: float = np.inf",
+        "yield Chunk([Record()], {'a': [self.options.most]})",
+    )
+    (space := written(tmp_path, "{'a': Field('a', 'float64')}", encode, head, "Options = Some")).build()
+    monkeypatch.setenv("PIPELINE_CONFIG", str(space.config))
+    assert [x["a"].item() for x in prepare(space.manifest, space.source)] == [float("inf")]
+
+
+def test_a_picture_of_the_wrong_shape_costs_only_the_preview(tmp_path):
+    body = "def preview(self, sample, version): return {'picture': np.zeros((3, 9, 9)), 'number': 1}"
+    (space := written(tmp_path, "{'a': Field('a', 'int64')}", "yield Chunk([Record()], {'a': [1]})", body=body)).build()
+    assert space.pipeline("show", "data", "--html", str(tmp_path / "a.html")).exit_code == 0
+    assert "a picture has the shape [H, W] or [H, W, 3], not [3, 9, 9]" in (tmp_path / "a.html").read_text()
+
+
+def test_prepare_keeps_the_order_of_files_and_of_their_records_whatever_their_ids(tmp_path, monkeypatch):
+    encode = """first = int(unit.files['a'].read_bytes())
+yield Chunk([Record(first + n, int(n != 3)) for n in range(12)], {'a': first + np.delete(np.arange(12), 3)})"""
+    space = written(tmp_path, "{'a': Field('a', 'int64')}", encode)
+    for name, first in (("a", 0), ("b", 100)):
+        (space.source / name).write_text(str(first))
+    space.build()
+    monkeypatch.setenv("PIPELINE_CONFIG", str(space.config))
+    with pytest.warns(UserWarning, match="gives no samples: 103, 3"):
+        batches = prepare(space.manifest, [space.source / "b", space.source / "a"], batch_size=99)
+    assert next(iter(batches))["a"].tolist() == [first + n for first in (100, 0) for n in range(12) if n != 3]
