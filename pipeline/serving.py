@@ -119,7 +119,7 @@ def _patterns(source: Any, scratch: Path) -> list[str]:
             for name, kind in source.dtypes.items()
             if kind == "object" and source[name].dropna().map(type).nunique() > 1
         ]
-        source.astype(dict.fromkeys(mixed, "string")).to_parquet(path, index=False)
+        source.astype(dict.fromkeys(mixed, "string")).to_parquet(path, index=any(source.index.names))
     else:
         items: list[Any] = [source] if isinstance(source, str | os.PathLike | Mapping) else list(source)
         if not items:

@@ -129,12 +129,18 @@ def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
     unread = sorted(file.name for file in others if file.location not in found)
     facts: Facts = {"not read": f"{count(len(unread), 'file')}: {listing(unread)}"} if unread else {}
     if build.serving:
-        given = ((unit, [sources[split].precedence(file)[0] for file in unit.files.values()]) for split, unit in units)
-        facts["_given"] = [(unit.name, min(places, default=0)) for unit, places in given]
+        facts["_given"] = _as_given([unit for _, unit in units], next(iter(sources.values())))
     if recipe.duplicates in ("first", "last"):
         places = {unit.name: [*map(sources[split].precedence, unit.files.values())] for split, unit in units}
         facts["_precedence"] = sorted(places, key=places.__getitem__)
     return rows, {**facts, "_missing": missing, "_content": content, "_signature": signature, "_root": root}
+
+
+def _as_given(units: list[Unit], source: Source) -> list[tuple[str, int]]:
+    """Each unit, with the place in `source` of the file that is most its own."""
+    holders = Counter(file.location for unit in units for file in unit.files.values())
+    places = ([(holders[f.location], source.precedence(f)[0]) for f in unit.files.values()] for unit in units)
+    return [(unit.name, min(own, default=(0, 0))[1]) for unit, own in zip(units, places, strict=True)]
 
 
 def _row(split: str, unit: Unit) -> Row:

@@ -1,6 +1,10 @@
 """Group keys for a recipe that declares none."""
 
+from collections import Counter
+
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from pipeline.recipes.protocol import Unit
 from pipeline.store.arrays import Arrays
@@ -8,6 +12,7 @@ from pipeline.store.fields import Fields, Span
 from pipeline.store.hashing import hash_values
 from pipeline.store.runs import Whole, offsets
 
+COPY = "copy"
 OVERLAP = "overlap."
 """What a kind starts with that relates records whose inputs share stored rows."""
 
@@ -19,7 +24,7 @@ def _reaches(fields: Fields) -> dict[str, list[Span]]:
 
 def implied_kinds(fields: Fields) -> list[str]:
     """The first places a record. The second finds its copy in files that are alike, whatever its id there."""
-    return ["content", "copy", *(OVERLAP + start for start in _reaches(fields))]
+    return ["content", COPY, *(OVERLAP + start for start in _reaches(fields))]
 
 
 def implied_keys(
@@ -33,6 +38,13 @@ def implied_keys(
         keys.append([f"{unit.data} {first} {run}" if run else "" for run in runs.tolist()])
     hashes = (hash_values((content, each) for each in own) for own in keys)
     return dict(zip(implied_kinds(fields), hashes, strict=True))
+
+
+def share_their_files(files: pa.ChunkedArray) -> NDArray[np.bool_]:
+    """Of each unit in the catalog. Those that are cut from the very same files are no copies of each other."""
+    paths = [tuple(sorted(file["path"] for file in own)) for own in files.to_pylist()]
+    holders = Counter(filter(None, paths))
+    return np.array([holders[each] > 1 for each in paths], bool)
 
 
 def _runs(samples: Whole, starts: Whole, spans: list[Span]) -> Whole:

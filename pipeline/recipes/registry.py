@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import json
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterable
@@ -115,7 +116,7 @@ def explain(error: BaseException, files: tuple[str, ...] = ()) -> str:
 
 def _own_modules(first: str, base: Path) -> Modules:
     """The module, and whatever it imports from its own package or from beside the config, even lazily."""
-    found, seen, waiting = Modules(), set(), [first]
+    found, seen, waiting, later = Modules(), set(), [first], list[str]()
     nearby = [each for each in map(os.path.abspath, sys.path) if _is_nearby(each, base)]
     while waiting:
         if (name := waiting.pop()) in seen or not name:
@@ -126,10 +127,11 @@ def _own_modules(first: str, base: Path) -> Modules:
         path = _source_of(name, sys.path if own_package else [str(base), *nearby])
         if path and not own_package and _source_of(name, sys.path) != path:  # Python finds another of its name first.
             path = None
-        elif not path and any(b"sys.path" in each.source for each in found.values()):
-            path = _source_of(name, _holding(name.partition(".")[0], base))
+        elif not path and later and not _is_elsewhere(name.partition(".")[0], base):
+            path = _source_of(name, later)
         if path:
             found[name] = Module(str(path), path.read_bytes())
+            later += _folders_named(found[name], base)
             waiting += _imports(found[name].source, name if path.stem == "__init__" else name.rpartition(".")[0])
     return found
 
@@ -138,13 +140,23 @@ def _is_nearby(path: str, base: Path) -> bool:
     return is_below(path, str(base)) and "-packages" not in path and not is_below(path, sys.base_prefix)
 
 
-def _holding(name: str, base: Path) -> list[str]:
-    """The folders nearby that have a module which is not on the path yet. A function may put one of them there."""
+def _is_elsewhere(name: str, base: Path) -> bool:
     spec = None if name == "__main__" else importlib.util.find_spec(name)
-    if spec and not _is_nearby(spec.origin or "", base):
+    return bool(spec and not _is_nearby(spec.origin or "", base))
+
+
+def _folders_named(module: Module, base: Path) -> list[str]:
+    """Those nearby that it may put on the path within a function, and so only after its code is keyed."""
+    if b"sys.path" not in module.source:
         return []
-    folders = (path for depth in ("*/", "*/*/") for path in sorted(base.glob(depth)))
-    return [str(each) for each in folders if os.path.isfile(each / f"{name}.py") or os.path.isdir(each / name)]
+    names = sorted(set(map(os.fsdecode, re.findall(rb"""["']/?([\w./-]{1,200})["']""", module.source))))
+    folders = [str(base), os.path.dirname(module.path), os.path.dirname(os.path.dirname(module.path))]
+    for _ in range(2):
+        inner = (os.path.normpath(os.path.join(each, name)) for each in (*folders, "/") for name in names)
+        folders = list(
+            dict.fromkeys([*folders, *(each for each in inner if _is_nearby(each, base) and os.path.isdir(each))])
+        )
+    return folders
 
 
 def _source_of(name: str, folders: list[str]) -> Path | None:

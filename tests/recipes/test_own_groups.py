@@ -14,8 +14,7 @@ def groups(space):
 
 def test_without_keys_a_record_shares_its_group_with_a_copy_of_another_id(tmp_path):
     body = "def units(self, source): return [Unit(file.name, {'a': file}, file.name) for file in source.files]"
-    space = written(tmp_path, PLAIN, "for n in 'xy':\n    yield Chunk([Record(unit.data + n)], {'a': [1]})")
-    (tmp_path / "mine.py").write_text((tmp_path / "mine.py").read_text() + f"    {body}\n")
+    space = written(tmp_path, PLAIN, "for n in 'xy':\n    yield Chunk([Record(unit.data + n)], {'a': [1]})", body=body)
     for name, text in (("b", "a"), ("c", "other")):
         (space.source / name).write_text(text)
     assert groups(space) == [0, 1, 0, 1, 2, 3]
@@ -50,3 +49,8 @@ def test_nan_is_no_weight(tmp_path):
     encode = "yield Chunk([Record(str(w), metadata={'w': w}) for w in (1.0, np.nan)], {'a': [0, 1]})"
     (space := written(tmp_path, PLAIN, encode, body="metadata = {'w': float}")).build()
     assert [x["a"].tolist() for x, _ in space.manifest.split("train").weight("w").loader()] == [[0, 0]]
+
+
+def test_without_keys_units_that_are_cut_from_one_file_are_unrelated(tmp_path):
+    body = "def units(self, source): return [Unit(n, {'a': source.files[0]}, n) for n in 'xyz']"
+    assert groups(written(tmp_path, PLAIN, "yield Chunk([Record(unit.data)], {'a': [1]})", body=body)) == [0, 1, 2]

@@ -246,3 +246,14 @@ yield Chunk([Record(first + n, int(n != 3)) for n in range(12)], {'a': first + n
     with pytest.warns(UserWarning, match="gives no samples: 103, 3"):
         batches = prepare(space.manifest, [space.source / "b", space.source / "a"], batch_size=99)
     assert next(iter(batches))["a"].tolist() == [first + n for first in (100, 0) for n in range(12) if n != 3]
+
+
+def test_prepare_keeps_the_order_of_files_whose_units_share_another(tmp_path, monkeypatch):
+    body = "def units(self, s): return [Unit(f.name * 2, {'a': f, 'b': s.files[0]}) for f in s.files[1:]]"
+    encode = "yield Chunk([Record()], {'a': [int(unit.files['a'].read_bytes())]})"
+    space = written(tmp_path, "{'a': Field('a', 'int64')}", encode, body=body)
+    for number, name in enumerate("bc"):
+        (space.source / name).write_text(str(number))
+    space.build()
+    monkeypatch.setenv("PIPELINE_CONFIG", str(space.config))
+    assert next(iter(prepare(space.manifest, [space.source / name for name in "acb"])))["a"].tolist() == [1, 0]

@@ -14,7 +14,7 @@ from pipeline.recipes.tabular.formats import PARQUET, open_text, read_rows
 from pipeline.recipes.tabular.objects import check_document
 from pipeline.recipes.tabular.rows import NoColumn, Wanted, lines_of
 
-ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token")
+ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token", "metadata.parquet", "captions.parquet")
 
 _IMAGE_COLUMNS = ("file_name", "filename", "image", "image_name", "image_path", "image_id", "path", "file")
 _CAPTION_COLUMNS = ("caption", "captions", "text", "comment", "description")

@@ -41,7 +41,7 @@ def find_sidecars(source: Source) -> dict[File, File]:
 def find_listings(source: Source, sidecars: Iterable[File]) -> tuple[list[File], list[File]]:
     """The files that should be listings, and the others that may be."""
     stems = set(map(_stem, (*source.ending(*IMAGES), *sidecars)))
-    tables = {file for file in source.ending(*PARQUET) if file.location in source.named or is_promising(file)}
+    tables = {file for file in source.ending(*PARQUET) if file.location in source.named}
     known = (file for file in source.files if file in tables or file.name.lower().endswith(ENDINGS))
     files = source.data(file for file in known if _stem(file) not in stems)
     is_expected = {file: file.location in source.named or is_promising(file) for file in files}

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from pipeline.recipes.options import Names, Options
+from pipeline.store.records import fold
 
 
 class TableOptions(Options):
@@ -31,6 +32,12 @@ class TableOptions(Options):
 
     timed: Names = Field((), validate_default=True)
     """Filled in from `split.column`, under the method `time`."""
+
+    def may_use(self, column: str) -> bool:
+        """As a feature, or in any role but a filter's."""
+        if fold(column) in map(fold, (self.label, self.weight or "", self.id or "", *self.named_in_split)):
+            return True
+        return fold(column) not in map(fold, self.drop) and fold(column) in map(fold, self.features or [column])
 
     @field_validator("named_in_split", "grouped", "timed")
     @classmethod

@@ -51,6 +51,9 @@ def probe_block(rows: Rows, cells: Mapping[str, Cells], options: TableOptions) -
     columns = {name: _probe_column(each, fold(name) == fold(options.label)) for name, each in cells.items()}
     for name in rows.of_folders:
         columns[name]["folder"] = True
+    for name, own in rows.uncalculated.items():
+        if own:
+            columns[name]["uncalculated"] = own[min(own)]
     return {"separator": rows.separator, "columns": columns}
 
 
@@ -108,11 +111,11 @@ def _values(values: Floats, is_label: bool) -> Tally:
     with np.errstate(over="ignore"):
         tally: Tally = {
             "parsed": parsed,
-            "fractions": bool((values != np.rint(values)).any()),
+            "fractions": bool((has_fraction := values != np.rint(values)).any()),
             "inexact": bool((values != values.astype(np.float32)).any()),
         }
     if len(values):
         tally |= {"min": float(values.min()), "max": float(values.max())}
     if tally["fractions"]:
-        tally |= precision(values)
+        tally |= precision(values, has_fraction)
     return tally | ({"values": np.unique(values)[: MOST_CLASSES + 1].tolist()} if is_label else {})

@@ -19,7 +19,7 @@ from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.partitions import partition_of, with_partition
 from pipeline.recipes.table.probe import Tally, combine, probe_block, probe_file
 from pipeline.recipes.table.schema import merge_probes, unlabelled
-from pipeline.recipes.table.spelling import same_booleans, same_dates, same_numbers
+from pipeline.recipes.table.spelling import same_booleans, same_dates, same_numbers, same_times
 from pipeline.recipes.table.totals import without_totals
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, read_rows, starts_with
 from pipeline.recipes.tabular.rows import NoColumn, Rows, Wanted
@@ -154,7 +154,7 @@ class Table(Recipe[TableOptions], OnePass):
     def respelt(self, vocabulary: str, old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
         name = self.schema["label"] if vocabulary == "labels" else vocabulary.removesuffix(" (column)")
         if self.schema["columns"].get(name, {}).get("kind") != "date":
-            return same_numbers(old, new) | same_booleans(old, new)
+            return same_numbers(old, new) | same_booleans(old, new) | same_times(old)
         return same_dates(old, new, self.options.date_order)
 
     def holds_classes(self, column: str) -> bool:

@@ -12,6 +12,7 @@ from pipeline.recipes.table.cells import READINGS
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import MOST_CLASSES, Tally, combine
 from pipeline.recipes.table.rounding import rounding
+from pipeline.recipes.tabular.rows import without_result
 from pipeline.store.records import Columns, fold
 
 Schema = dict[str, Any]
@@ -21,6 +22,7 @@ Places = dict[str, tuple[Tally, str]]
 """The files that have a column: the probe of each, and its own spelling of the name."""
 
 _PARSING = 0.95
+_LEAST_INSTANT = 10_000  # In days, as spreadsheets count them, or any smaller unit.
 _YEAR, _START_OF_2028 = 365 * 86400, 1_830_297_600
 _SETTINGS = {"number": ("decimal", '"." or ","'), "date": ("date_order", "dmy or mdy")}
 
@@ -83,6 +85,9 @@ def way_of(probe: Tally, name: str, column: Schema, options: TableOptions) -> st
 def _column(name: str, files: Places, options: TableOptions) -> tuple[Schema, Tally]:
     """A column's kind, and its values over all files."""
     tallies = [probe["columns"][own] for probe, own in files.values()]
+    for file, tally in zip(files, tallies, strict=True):
+        if "uncalculated" in tally and options.may_use(name):
+            raise ConfigError(f"source: {file}: {without_result(tally['uncalculated'])}, or drop the column {name!r}.")
     needed = _PARSING * sum(tally["filled"] for tally in tallies)
     kind = next((kind for kind in READINGS if sum(_parsed(tally, kind) for tally in tallies) >= needed), "text")
     is_label = fold(name) == fold(options.label)
@@ -105,7 +110,7 @@ def _column(name: str, files: Places, options: TableOptions) -> tuple[Schema, Ta
                 column["by_value"] = True
             if not is_code or not (inexact or values.get("parsed", 0) < sum(tally["filled"] for tally in tallies)):
                 return column, values
-    if not (is_code or _is_of_folders(files) or _is_unused(name, options)):
+    if options.may_use(name) and not (is_code or _is_of_folders(files)):
         _refuse_dates_as_numbers(name, files)
     texts = {
         str(value) for tally in tallies for value in tally.get("values") or tally["ways"].get(".", {}).get("values", ())
@@ -115,17 +120,12 @@ def _column(name: str, files: Places, options: TableOptions) -> tuple[Schema, Ta
     return {"kind": "text"} | ({"rounded": True} if lost_zeros else {}), {"values": sorted(texts)}
 
 
-def _is_unused(name: str, options: TableOptions) -> bool:
-    if fold(name) in map(fold, (options.label, *options.named_in_split)):
-        return False
-    return fold(name) not in map(fold, options.features) if options.features else fold(name) in map(fold, options.drop)
-
-
 def _refuse_dates_as_numbers(name: str, files: Places) -> None:
     """As text, each date would be two categories, and a row no longer like its copy."""
     tallies = {file: tally for file, (probe, own) in files.items() if (tally := probe["columns"][own])["filled"]}
     dates, numbers = ([file for file in tallies if parses_as(tallies[file], kind)] for kind in ("date", "number"))
-    if dates and numbers:
+    are_instants = all(_size(tallies[file]["ways"].get(".", {})) >= _LEAST_INSTANT for file in numbers)
+    if dates and numbers and are_instants and len(dates) + len(numbers) == len(tallies):
         raise ConfigError(
             f"source: {name!r} holds dates in {dates[0]} and numbers in {numbers[0]}. Write both as dates "
             '(for pandas\' JSON, date_format="iso"), or list the column in options.drop or options.categorical.'
@@ -275,6 +275,8 @@ def unlabelled(schema: Schema, probe: Tally, options: TableOptions) -> Schema:
         column = schema["columns"][name]
         if not own[name]:
             raise Failed(f"no such column: it lacks the feature {name!r}. {suggest(name, probe['columns'])}")
+        if cell := probe["columns"][own[name]].get("uncalculated"):
+            raise Failed(without_result(cell))
         if (kind := column["kind"]) not in _SETTINGS:
             continue
         # Custom says nothing where the version's own files went against it.

@@ -1,5 +1,6 @@
 """Codes that lost their spelling: pandas and Parquet make numbers of `1.0` and `00501`, dates, and booleans."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -47,6 +48,12 @@ def same_booleans(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
     """A typed one is written in lower case."""
     known = {word: [text for text in old if text.lower() == word] for word in {"true", "false"}.intersection(new)}
     return {texts[0]: word for word, texts in known.items() if len(texts) == 1}
+
+
+def same_times(old: Sequence[str]) -> dict[str, str]:
+    """Of day, where a fraction of zeros has gone."""
+    found = (re.fullmatch(r"(\d\d:\d\d:\d\d)\.0+", text) for text in old)
+    return {each[0]: each[1] for each in found if each}
 
 
 def same_dates(old: Sequence[str], new: Sequence[str], order: str | None) -> dict[str, str]:

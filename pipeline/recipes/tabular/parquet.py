@@ -22,7 +22,7 @@ _CAREFUL = {"pre_buffer": False, "page_checksum_verification": True, "coerce_int
 
 class _OfPandas(NamedTuple):
     unnamed: bool = False
-    """Whether the column `index` is an index that had no name."""
+    """Whether the column `index` is an index that had no name, as fastparquet writes one."""
     counted: tuple[tuple[str, range], ...] = ()
     """A named index of evenly spaced numbers, which has no column."""
     durations: frozenset[str] = frozenset()
@@ -54,12 +54,12 @@ def _blocks(file: pq.ParquetFile, sparse: bool) -> Iterator[Rows]:
 
 def _of_pandas(schema: pa.Schema, rows: int) -> _OfPandas:
     """What only pandas' metadata says. Another program may have changed the file, and kept that."""
-    with suppress(ValueError, KeyError, TypeError, OverflowError):
+    with suppress(ValueError, KeyError, TypeError, AttributeError, OverflowError):
         index, columns = (schema.pandas_metadata[key] for key in ("index_columns", "columns"))
         named = (each for each in index if isinstance(each, dict) and each["name"] not in (None, *schema.names))
         ranges = ((str(each["name"]), range(each["start"], each["stop"], each["step"])) for each in named)
         return _OfPandas(
-            INDEX in index,
+            INDEX in index and schema.pandas_metadata.get("creator", {}).get("library") == "fastparquet",
             tuple((name, values) for name, values in ranges if len(values) == rows),
             frozenset(each["name"] for each in columns if "timedelta" in each["numpy_type"]),
         )

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TextIO
@@ -75,12 +75,18 @@ class Rows:
     margin: pa.Array | None = None
     """The first column, where it has no name."""
     totals: tuple[int, ...] = ()
-    """The places of rows that summed up others, and were emptied."""
+    """The places of rows that sum up others."""
+    uncalculated: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
+    """By column and place, the address of each formula that has no result, and so is empty."""
     of_folders: tuple[str, ...] = ()
     """The columns that come from the file's place."""
 
     def get(self, name: str) -> pa.Array | None:
-        return self.columns.get(Columns(self.columns).find(name) or "")
+        """Raises Failed for a column whose values the file lacks."""
+        found = Columns(self.columns).find(name) or ""
+        for cell in self.uncalculated.get(found, {}).values():
+            raise Failed(without_result(cell))
+        return self.columns.get(found)
 
     def text(self, name: str) -> pa.Array:
         column = self.get(name)
@@ -90,6 +96,10 @@ class Rows:
         if pa.types.is_floating(column.type):  # Arrow gives the fewest digits, but writes 1.2345678901e+10 and nan.
             return pa.array(map(_as_text, text.cast(pa.float64()).to_pylist()), pa.string())
         return text
+
+
+def without_result(cell: str) -> str:
+    return f"formulas without results: the program that wrote {cell} calculated none. Save the file from a spreadsheet"
 
 
 def _extent(cells: Sequence[Any]) -> int:

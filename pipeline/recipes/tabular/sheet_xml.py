@@ -20,7 +20,7 @@ _FORMULA = re.compile(
 )
 """Its column, row, further attributes, code and result."""
 _SUM = re.compile(rb"(?i)=?(?:SUM\(|SUBTOTAL\(\d+, ?)\$?([A-Z]+)\$?\d+:\$?\1\$?\d+\)")
-_TABLE_SUM = re.compile(rb"=?SUBTOTAL\(1\d\d,\w*\[[^[\]#@]+\]\)")
+_TABLE_SUM = re.compile(rb"=?(?:SUM\(|SUBTOTAL\(1\d\d,)\w*\[(?![#@])(?:'.|[^'[\]])+\]\)")
 
 
 class Formula(NamedTuple):
@@ -69,7 +69,7 @@ def find_formulas(path: str, sheet: str) -> list[Formula]:
             return []
     found = _FORMULA.findall(text) if b"<f" in text or b":f" in text else []
     is_asked = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr"))
-    results = {letters for letters, *_, result in found if result not in (b"", b"0")}
+    results = {letters for letters, _, kind, _, result in found if result not in (b"", b"0") or b'"b"' in kind}
     return [
         Formula(
             (letters + row).decode(),

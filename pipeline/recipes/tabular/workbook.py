@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
@@ -30,17 +31,24 @@ def read_workbook(path: str, wanted: Wanted) -> Iterator[Rows]:
     named = {at for at, name in enumerate(names, left) if name}
     formulas = [each for each in formulas if each.row in grid and each.column in named]
     sums = _sums(formulas, grid, left)
-    _refuse_uncalculated([each for each in formulas if each.row not in sums])
+    lacking = defaultdict[int, list[Formula]](list)
+    for each in (each for each in formulas if not each.is_calculated):
+        grid[each.row][each.column - left] = ""
+        lacking[each.row].append(each)
     for (first, column), (last, _) in sheet.merged_cell_ranges or ():
         if first in grid and column in named:
             _fill_down(grid, range(first, min(last + 1, top + len(cells))), column - left)
     places = list(grid)
     for start in range(0, len(places) or 1, BLOCK_ROWS):
         own = places[start : start + BLOCK_ROWS]
-        block = [[""] * len(names) if at in sums else grid[at] for at in own]
+        block, uncalculated = [grid[at] for at in own], defaultdict[str, dict[int, str]](dict)
+        for place, at in enumerate(own):
+            for each in lacking.get(at, ()):
+                uncalculated[names[each.column - left]][place] = each.cell
         columns = {name: from_values([_value(row[at]) for row in block]) for at, name in enumerate(names) if name}
         margin = None if names[0] else from_values([row[0] for row in block])
-        yield Rows(len(block), columns, margin=margin, totals=tuple(n for n, at in enumerate(own) if at in sums))
+        totals = tuple(place for place, at in enumerate(own) if at in sums)
+        yield Rows(len(block), columns, margin=margin, totals=totals, uncalculated=uncalculated)
 
 
 def _find_table(path: str, wanted: Wanted) -> tuple[Any, list[list[Any]], int]:
@@ -71,14 +79,6 @@ def _sums(formulas: list[Formula], grid: _Grid, left: int) -> set[int]:
         for row in {each.row for each in formulas if each.sums_its_column}
         if all((row, at) in computed or isinstance(cell, str) for at, cell in enumerate(grid[row], left))
     }
-
-
-def _refuse_uncalculated(formulas: list[Formula]) -> None:
-    if cells := [each.cell for each in formulas if not each.is_calculated]:
-        raise Failed(
-            f"formulas without results: the program that wrote {listing(cells, 3)} did not calculate them. "
-            "Open the file in a spreadsheet and save it"
-        )
 
 
 def _fill_down(grid: _Grid, rows: range, column: int) -> None:

@@ -59,3 +59,25 @@ def test_a_column_of_dates_in_one_file_and_numbers_in_another_stops_the_build_un
     assert "'day' holds dates in a.csv and numbers in b.jsonl" in table.pipeline("build").output
     table.configure(options={"label": "label", "drop": ["day"]}).build()
     assert len({row["group"] for row in table.ledger().values()}) == 1
+
+
+def test_a_column_that_some_file_shows_to_be_text_may_hold_a_date_and_a_number(table):
+    for name, cell in enumerate(["2024-03-01", "47110", "call back"]):
+        (table.source / f"{name}.csv").write_text(f"note,label\n{cell},x\n")
+    table.build()
+    assert table.manifest.vocab("note")[2:] == ["2024-03-01", "47110", "call back"]
+
+
+def test_other_rows_in_json_part_no_row_from_its_copy_in_float32(table):
+    frame = pd.DataFrame({"a": RANDOM / 100, "label": 0})
+    frame.to_csv(table.source / "a.csv")
+    frame.astype({"a": "float32"}).to_parquet(table.source / "b.parquet")
+    WRITERS["jsonl"](frame[:1] + 1, table.source / "c.jsonl")
+    table.build()
+    assert len({row["group"] for row in table.ledger().values()}) == 41
+
+
+def test_a_file_that_opens_with_whole_numbers_has_no_other_encoded_again(table):
+    for name, values in (("a", RANDOM), ("b", np.append(np.zeros(20), RANDOM / 3))):
+        pd.DataFrame({"a": values, "label": 0}).to_csv(table.source / f"{name}.csv")
+        assert table.build().encoded == 1

@@ -1,5 +1,5 @@
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from pipeline import prepare
 from pipeline.recipes.tabular.formats import read_rows
 from pipeline.recipes.tabular.rows import Wanted
 
@@ -99,9 +100,25 @@ def test_a_named_index_that_pandas_keeps_only_as_a_range_is_a_column(table, monk
 def test_an_index_without_a_name_and_a_duration_are_known_as_fastparquet_writes_them(table):
     rows = pa.table({"index": [4, 2], "wait": pa.array([10**11, 5 * 10**5], pa.time64("us")), "label": ["x", "y"]})
     noted = {"index_columns": ["index"], "columns": [{"name": "wait", "numpy_type": "timedelta64[us]"}]}
+    noted["creator"] = {"library": "fastparquet"}
     pq.write_table(rows.replace_schema_metadata({"pandas": json.dumps(noted)}), table.source / "a.parquet")
     table.configure(options={"label": "label", "scale": "none"}).build()
     assert table.read()["features"].tolist() == [[100_000], [0.5]]
+
+
+@pytest.mark.parametrize("name", ["index", "year"])
+def test_a_named_index_is_a_feature_in_a_file_and_in_prepare(table, name):
+    frame = pd.DataFrame({name: [1, 2, 3], "a": 1.0, "label": "x"}).set_index(name)
+    frame.to_parquet(table.source / "a.parquet")
+    table.build()
+    assert name in table.manifest.fields["features"].columns
+    assert next(iter(prepare(table.manifest, frame)))["features"].tolist() == table.read()["features"].tolist()
+
+
+def test_times_of_day_keep_the_ids_that_they_had_with_a_fraction_of_zeros(table):
+    (table.source / "a.csv").write_text("at,label\n08:00:00.000000,x\n09:00:00.000000,y\n")
+    table.build()
+    assert next(iter(prepare(table.manifest, pd.DataFrame({"at": [time(9)]}))))["categories"].tolist() == [[3]]
 
 
 def test_a_binary_file_of_an_unknown_ending_is_called_so(table):

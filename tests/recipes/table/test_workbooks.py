@@ -28,9 +28,24 @@ def write(table, rows, merged=(), edits=()):
 
 
 @pytest.mark.parametrize("edits", [[], [("<v></v>", "<v>0</v>")], [("<v></v>", ""), (' fullCalcOnLoad="1"', "")]])
-def test_a_formula_that_was_never_calculated_fails_its_file(table, edits):
+def test_a_formula_that_was_never_calculated_stops_the_build_where_it_is_used(table, edits):
     write(table, [*ROWS, [5, "=A4*2", "x"]], edits=edits)
-    assert "formulas without results: the program that wrote B4" in table.blocked("failure_count")
+    assert "formulas without results: the program that wrote B4" in table.refused()
+    table.configure(options={"label": "label", "drop": ["b"]}).build()
+    assert table.manifest.records(["b"])["b"].to_pylist() == [2, 4, None]
+    assert "wrote B4" in table.configure(split={"val": 0, "group_by": ["b"]}).refused()
+
+
+def test_text_needs_the_results_of_its_own_column_alone(table):
+    write(table, [*ROWS, [5, "=A4*2", "z"]])
+    assert table.configure(recipe="text", options={"tokenizer": "bytes", "column": "label"}).build().encoded == 1
+    assert "wrote B4" in table.configure(options={"tokenizer": "bytes", "column": "b"}).blocked("failure_count")
+
+
+@pytest.mark.parametrize("code", ["=SUM(B2:B3)", "=AVERAGE(B2:B3)"])
+def test_a_total_above_a_note_needs_no_result(table, code):
+    write(table, [*ROWS, ["Total", code], ["Source: a survey"]]).build()
+    assert table.read()["features"].tolist() == [[1, 2], [3, 4]]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +61,7 @@ def test_a_formula_gives_its_stored_result(table, edits, value):
     assert table.read()["features"][:, 1].tolist() == [2, 4, value]
 
 
-@pytest.mark.parametrize("code", ["=SUM(A2:A3)", "=SUBTOTAL(9,A$2:A$3)", "=SUBTOTAL(109,[a])"])
+@pytest.mark.parametrize("code", ["=SUM(A2:A3)", "=SUBTOTAL(9,A$2:A$3)", "=SUBTOTAL(109,[a])", "=SUM(Sales[a])"])
 @pytest.mark.parametrize("result", ["0", "4"])
 def test_a_row_that_adds_up_its_columns_is_excluded_wherever_it_is(table, code, result):
     rows = [*ROWS, [code, "=AVERAGE(B2:B3)", "Summe"], [5, 6, "x", None, "=SUM(E1:E4)"]]
