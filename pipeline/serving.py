@@ -76,7 +76,8 @@ def prepare(
     if (secrets := secrets.difference(options or ())) and ":" in version.recipe:  # Only a user's recipe can have any.
         raise ConfigError(f"The store keeps no secrets, so pass these in `options` again: {listing(sorted(secrets))}.")
     with tempfile.TemporaryDirectory() as scratch:
-        dataset = {"recipe": version.recipe, "source": _patterns(source, Path(scratch)), "split": {"val": 0}}
+        patterns = _patterns(source, Path(scratch), version.recipe)
+        dataset = {"recipe": version.recipe, "source": patterns, "split": {"val": 0}}
         dataset |= {"options": {**version.options, **(options or {})}, "checks": dict.fromkeys(_CHECKS, "off")}
         build = Build(
             project_of({"store": f"{scratch}/store", "datasets": {"input": dataset}}, home), "input", serving=version
@@ -109,17 +110,18 @@ def _as_given(ids: list[str], build: Build) -> Positions:
     return np.lexsort((numbers(records["position"]), numbers(records["chunk"]), unit, place))
 
 
-def _patterns(source: Any, scratch: Path) -> list[str]:
+def _patterns(source: Any, scratch: Path, recipe: str) -> list[str]:
     path = scratch / "rows.parquet"
     if isinstance(source, pa.Table):
         pq.write_table(source, path)
-    elif hasattr(source, "to_parquet"):  # Parquet refuses a column of mixed types, and a CSV file would hold text.
-        mixed = [
-            name
-            for name, kind in source.dtypes.items()
-            if kind == "object" and source[name].dropna().map(type).nunique() > 1
-        ]
-        source.astype(dict.fromkeys(mixed, "string")).to_parquet(path, index=any(source.index.names))
+    elif hasattr(source, "to_parquet"):
+        objects = (name for name, kind in source.dtypes.items() if kind == "object")
+        mixed = [name for name in objects if source[name].dropna().map(type).nunique() > 1]  # Parquet refuses these.
+        has_index = any(source.index.names)
+        if mixed and recipe == "table":  # As text, 1.125 could be read as 1,125.
+            rows = source.reset_index(drop=not has_index, allow_duplicates=True).to_dict("records")
+            return _patterns(rows, scratch, recipe)
+        source.astype(dict.fromkeys(mixed, "string")).to_parquet(path, index=has_index)
     else:
         items: list[Any] = [source] if isinstance(source, str | os.PathLike | Mapping) else list(source)
         if not items:

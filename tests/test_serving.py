@@ -255,3 +255,19 @@ def test_no_image_that_is_given_is_passed_over_for_its_ending(demos, tmp_path):
         prepare(space.store, [tmp_path / "a.heic", other])
     with pytest.warns(UserWarning, match=r"not read, in 1 file: a\.heic"):
         prepare(space.store, tmp_path)
+
+
+@pytest.mark.parametrize("kind", [list, pd.DataFrame])
+def test_a_number_beside_cells_of_text_has_no_decimal_mark_to_misread(table, kind):
+    (table.source / "a.csv").write_text("price;label\n1,125;x\n2,5;y\n")
+    table.configure(options={"label": "label", "decimal": ",", "scale": "none"}).build()
+    (x,) = prepare(table.manifest, kind([{"price": 1.125}, {"price": "?"}, {"price": "1,5"}]))
+    assert x["features"].ravel().tolist() == [1.125, 1.8125, 1.5]
+
+
+def test_a_last_row_may_start_with_total_and_codes_may_come_as_float32(table):
+    frame = pd.DataFrame({"brand": ["Total", "BP", "Total"], "size": [1.1, 2.3, 2.3], "label": "x"})
+    for stored, given in ((frame, frame.astype({"size": "float32"})), (frame.astype({"size": "float32"}), frame)):
+        stored.to_parquet(table.source / "a.parquet")
+        table.configure(options={"label": "label", "categorical": ["size"]}).build()
+        assert [x["categories"].tolist() for x in prepare(table.manifest, given[1:])] == [[[2, 3], [3, 3]]]

@@ -13,6 +13,7 @@ from pipeline.build.placing import TRAIN, Places
 from pipeline.build.step import Check, Verdict
 from pipeline.errors import StoreError, count, listing
 from pipeline.recipes.verdicts import STATUSES
+from pipeline.store.records import Columns
 from pipeline.store.runs import Whole
 from pipeline.store.tables import Selector, as_arrow, codes_in, numbers, or_else, read_table
 from pipeline.store.version import SPLITS, Version
@@ -59,9 +60,9 @@ def _medians(*sides: Observed) -> str:
 
 
 def _renumbered(build: Build, previous: Version, version: Version) -> list[str]:
-    lines = []
+    lines, known = [], Columns(previous.vocabularies)
     for name, new in version.vocabularies.items():
-        old = previous.vocabularies.get(name, [])
+        old = previous.vocabularies.get(known.find(name) or name, [])
         pairs, alike = enumerate(zip(old, new, strict=False)), respellings(build, name, old, new)
         if changed := [at for at, (was, now) in pairs if str(alike.get(was, was)) != str(now)]:
             at = changed[0]
@@ -123,6 +124,10 @@ def _moved(build: Build, previous: Version, version: Version) -> list[str]:
             was = _by_group(old, new)
         else:
             was = _splits_before(old, new, old.column("sample_id"), new.column("sample_id"))
+        if (was < 0).all() and (old.splits != TRAIN).any():  # As when a wider `source` renames every record.
+            was = _splits_before(old, new, old.column("group"), new.column("group"))
+            if (was < 0).all() and previous.options != version.options:
+                return ["Splits can't be compared: under the new options, no record of val or test is known again."]
         moved = np.flatnonzero((was >= 0) & (was != new.splits))
         named = zip(new.ids(moved[:3]), moved[:3], strict=True)
     except StoreError as error:

@@ -108,6 +108,8 @@ def thaw(
         if gone := [old for old, new in today.items() if new is None]:
             is_elsewhere = any(Columns(field.columns).find(gone[0]) for field in fields.values())
             advice = " The column's kind has changed; `options.categorical` keeps codes as such." * is_elsewhere
+            if not is_elsewhere and Columns(build.metadata.names).find(gone[0]):
+                advice = " It has the column, but as no feature: see `options.features`."
             raise ConfigError(f"{origin} has {listing(gone)} in {name!r}, and the source no longer does.{advice}")
         kept = tuple(map(str, today.values()))
         spelling |= dict(zip(kept, today, strict=True))
@@ -123,6 +125,13 @@ def thaw(
     for name, step in lookups(result).items():
         if (values := frozen.vocabularies.get(spelling.get(name, name))) is None:
             raise ConfigError(f"{origin} has no vocabulary {name!r}.")
+        if step.classes and values and all(isinstance(value, str) != step.text for value in values):
+            if not step.text or set(texts[name].values.to_pylist()).isdisjoint(map(str, values)):
+                raise ConfigError(
+                    f"{origin} has classes such as {values[-1]!r}, and those of the source are now all "
+                    f"{'words' if step.text else 'numbers'}. Write them alike in a file from `pipeline freeze`."
+                )
+            values = list(map(str, values))  # Only a new class is no number.
         reserved, rest = values[: len(step.reserved)], values[len(step.reserved) :]
         if (
             reserved != step.reserved

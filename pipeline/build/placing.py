@@ -16,6 +16,7 @@ TRAIN, VAL, TEST = range(len(SPLITS))
 _CACHED = 1 << 15  # Hashes that stay in the CPU's cache.
 _BAND, _MOST_BANDS = 20, 10_000
 _REVISED = 100  # Groups that an exact search may exchange, from each side.
+_ROUNDS = 8
 _FINEST = 1 << 22  # Steps in which that search counts.
 
 
@@ -57,7 +58,7 @@ def in_bands(ranks: Whole) -> Whole:
     return np.cumsum((np.diff(band, prepend=0) > 0) | is_common, dtype=np.int64).take(ranks)
 
 
-def balanced(group: Hashes, sizes: Whole, classes: Whole, shares: Shares, seed: int) -> Places:
+def balanced(group: Hashes, sizes: Whole, classes: Whole, shares: Shares, seed: int, are_bands: bool = False) -> Places:
     """Meets the shares within each class. The rarest class places its groups first, having the least choice."""
     draws, member = np.unique(mix(group, str(seed)), return_inverse=True)
     pairs, pair = np.unique(classes * len(draws) + member, return_inverse=True)
@@ -80,7 +81,32 @@ def balanced(group: Hashes, sizes: Whole, classes: Whole, shares: Shares, seed: 
                 owed -= amount[chosen].sum()
             carried[name] = min(max(owed, -1), 1)
         decided[members] = True
+    kind, own = np.divmod(pairs, max(len(draws), 1))
+    for name in carried:
+        _give_back(places, SPLITS.index(name), shares[name], kind, own, amounts, are_bands)
     return places[member]
+
+
+def _give_back(
+    places: Places, split: int, share: float, kind: Whole, group: Whole, amount: Whole, are_bands: bool
+) -> None:
+    """A group that is taken for one class brings its others too, and so the split gets too much. This returns to
+    train those whose classes it has most too many of. Takes a row for each class of each group."""
+    if not (is_mixed := np.bincount(group, minlength=len(places)) > 1).any():
+        return
+    sizes, due = np.bincount(group, amount, len(places)).astype(np.int64), share * np.bincount(kind, amount)[kind]
+    for left in range(_ROUNDS, 0, -1):
+        held = np.bincount(kind, amount * (places[group] == split))[kind]
+        gain = np.bincount(group, amount * (2 * (held - due) - amount) / due, len(places))  # Of the squared error.
+        must_stay = (held > 0) & (not are_bands)  # A split keeps each class that it has. A band has its neighbours.
+        is_needed = np.bincount(group, must_stay & (amount == held), len(places)) > 0
+        free = np.flatnonzero((places == split) & is_mixed & ~is_needed)
+        free = free[np.argsort(-gain[free] / sizes[free], kind="stable")]
+        surplus = sizes[places == split].sum() - share * sizes.sum()
+        chosen = free[_subset(sizes[free], round(surplus / left))]
+        stays = np.isin(group, chosen, invert=True) & (places[group] == split)
+        emptied = (np.bincount(kind, stays)[kind] == 0) & must_stay  # Several together may have all of a class.
+        places[np.setdiff1d(chosen, group[emptied])] = TRAIN
 
 
 def _subset(sizes: Whole, target: int) -> NDArray[np.bool_]:

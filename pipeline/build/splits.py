@@ -156,14 +156,16 @@ def _by_shares(
         placed.places[rows] = placing.by_time(group[rows], sizes[rows], times[rows], shares)
         return
     if split.method == "balanced":
-        classes = np.zeros(len(group), np.int64)
+        classes = ranks = np.zeros(len(group), np.int64)
         if split.stratify:
-            classes = numbers(pc.rank(column := columns[split.stratify], tiebreaker="dense")).astype(np.int64) - 1
+            classes = ranks = (
+                numbers(pc.rank(column := columns[split.stratify], tiebreaker="dense")).astype(np.int64) - 1
+            )
             if column.type != pa.string() and build.fields and not build.recipe.holds_classes(split.stratify):
-                classes = placing.in_bands(classes)
+                classes = placing.in_bands(ranks)
             if classes.max(initial=0) >= _MOST_CLASSES:
                 raise ConfigError(f"datasets.{build.name}.split.stratify: it has over {_MOST_CLASSES:,} classes.")
-        places = placing.balanced(group[rows], sizes[rows], classes[rows], shares, split.seed)
+        places = placing.balanced(group[rows], sizes[rows], classes[rows], shares, split.seed, classes is not ranks)
     else:
         places = placing.by_hash(group[rows], shares, split.seed)
     placed.provisional = placing.fill_empty(places, group[rows], sizes[rows], shares)

@@ -211,3 +211,17 @@ def test_a_named_group_stays_in_place_when_its_column_turns_to_text(table):
         (table.source / "a.csv").write_text(rows + more)
         table.configure(split={"val": 0.5, "group_by": ["patient"]})
         assert table.build().checks["stable"].passed
+
+
+def test_stable_knows_records_that_were_all_renamed(songs):
+    songs.build()
+    for folder in list(songs.source.iterdir()):
+        folder.rename(folder.with_name(f"new {folder.name}"))
+    assert "changed split" in songs.configure(split={"val": 0.8}).build().checks["stable"].message
+
+
+def test_stable_says_when_new_options_leave_nothing_to_compare(table):
+    (table.source / "a.csv").write_text("id,a,label\n" + "".join(f"{n},{n},x\n" for n in range(50)))
+    table.configure(split={"val": 0.3}).build()
+    verdict = table.configure(options={"label": "label", "id": "id"}).build().checks["stable"]
+    assert (verdict.passed, "Splits can't be compared" in verdict.message) == (False, True)

@@ -114,3 +114,21 @@ def test_stable_passes_when_numbered_classes_only_turn_to_text(table):
     for more in ("", "9,other\n"):
         (table.source / "a.csv").write_text("x,label\n1,1\n2,2\n3,3\n" + more)
         assert table.build().checks["stable"].passed
+
+
+def test_frozen_classes_that_are_numbers_take_a_new_one_that_is_not(table):
+    def write(*classes):
+        (table.source / "a.csv").write_text("x,label\n" + "".join(f"{n},{c}\n" for n, c in enumerate(classes)))
+        return table
+
+    first = write(1, 2, 3).build().version
+    second = write("0+", 1, 2, 3).configure(fitted_from=first).build().version
+    assert table.manifest.vocab("labels") == ["1", "2", "3", "0+"]
+    assert "has classes such as '0+'" in write(1, 2, 3).configure(fitted_from=second).refused()
+
+
+def test_stable_sees_ids_change_under_a_header_in_another_case(table):
+    for rows in ("city,label\nb,x\n", "City,label\na,x\nb,x\n"):
+        (table.source / "a.csv").write_text(rows)
+        verdict = table.build().checks["stable"]
+    assert "id 2 was 'b' and is 'a'" in verdict.message

@@ -175,3 +175,16 @@ def test_stratifying_by_numbered_codes_shares_out_each(table):
     split = {"method": "balanced", "val": 0.2, "stratify": "shop"}
     splits = splits_of(table.configure(options={"label": "label", "categorical": "shop"}, split=split))
     assert [splits[at : at + 5].count("val") for at in range(0, 300, 5)] == [1] * 60
+
+
+@pytest.mark.parametrize("is_quantity", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_stratify_meets_the_shares_where_groups_hold_several_classes(seed, is_quantity):
+    random = np.random.default_rng(seed)
+    weights, bounds = random.lognormal(size=100), random.dirichlet(np.full(10, 0.5), 100).cumsum(axis=1)
+    group = random.choice(100, 5000, p=weights / weights.sum())
+    classes = np.arange(5000) // 20 if is_quantity else (random.random((5000, 1)) > bounds[group]).sum(axis=1)
+    shares = {"train": 0.8, "val": 0.1, "test": 0.1}
+    places = balanced(group.astype(np.uint64), np.ones(5000, np.int64), classes, shares, seed, is_quantity)
+    assert np.bincount(places) / 5000 == pytest.approx([0.8, 0.1, 0.1], abs=0.025)
+    assert is_quantity or all(len(set(classes[places == split])) == 10 for split in range(3))

@@ -32,8 +32,10 @@ _NO_WORD = f"(?i)^(?:[^a-z]|inf|u|{MONTHS}|{WEEKDAYS})"
 
 
 class Cells:
-    def __init__(self, column: pa.Array, missing: Sequence[str], year_first: bool = False) -> None:
-        self._column, self._missing, self._year_first = column, missing, year_first
+    def __init__(
+        self, column: pa.Array, missing: Sequence[str], year_first: bool = False, typed: pa.Array | None = None
+    ) -> None:
+        self._column, self._missing, self._year_first, self._typed = column, missing, year_first, typed
         self.is_text, self.is_float32 = column.type == pa.string(), column.type == pa.float32()
 
     @once
@@ -120,7 +122,10 @@ class Cells:
         result, values = np.full(len(values), np.nan), values.filter(likely)
         is_number = way in READINGS["number"]
         result[likely] = parse_numbers(values, way) if is_number else parse_dates(values, way, self._year_first)
-        return self._without_sentinels(result).take(codes)
+        result = self._without_sentinels(result).take(codes)
+        if self._typed is None or not is_number:
+            return result
+        return np.where(np.isnan(typed := floats(self._typed)), result, self._without_sentinels(typed))
 
     def read_year_first(self) -> Floats | None:
         """Of dates that may have a year of two digits first, and are not read so."""
@@ -148,7 +153,10 @@ class Cells:
 
 def cells_of(rows: Rows, options: TableOptions) -> dict[str, Cells]:
     year_first = options.date_order == "ymd"
-    return {name: Cells(column, options.missing_values, year_first) for name, column in rows.columns.items()}
+    return {
+        name: Cells(column, options.missing_values, year_first, rows.typed.get(name))
+        for name, column in rows.columns.items()
+    }
 
 
 def as_text(values: Floats) -> pa.Array:

@@ -13,7 +13,7 @@ from pipeline.recipes.table.numbers import Floats
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import Tally
 from pipeline.recipes.table.rounding import rounded
-from pipeline.recipes.table.schema import Schema, parses_as, spellings, way_of
+from pipeline.recipes.table.schema import Probe, Schema, parses_as, spellings, way_of
 from pipeline.recipes.tabular.rows import Rows
 from pipeline.recipes.verdicts import Verdicts
 from pipeline.store.fields import MISSING, Fields
@@ -32,7 +32,7 @@ def key_kinds(schema: Schema) -> tuple[str, ...]:
 class FileEncoder:
     def __init__(self, schema: Schema, options: TableOptions, probe: Tally, fields: Fields) -> None:
         self.schema, self.options, self.fields = schema, options, fields
-        self.spelling = spellings(schema, probe)
+        self.spelling = spellings(schema, probe := Probe(probe))
         self.ways = {
             name: way_of(probe, self.spelling[name], column, options) if self.spelling[name] else "."
             for name, column in schema["columns"].items()

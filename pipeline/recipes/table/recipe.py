@@ -18,7 +18,7 @@ from pipeline.recipes.table.encoding import FileEncoder, key_kinds
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.partitions import partition_of, with_partition
 from pipeline.recipes.table.probe import Tally, combine, probe_block, probe_file
-from pipeline.recipes.table.schema import merge_probes, unlabelled
+from pipeline.recipes.table.schema import Probe, merge_probes, unlabelled
 from pipeline.recipes.table.spelling import same_booleans, same_dates, same_numbers, same_times
 from pipeline.recipes.table.totals import without_totals
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, read_rows, starts_with
@@ -65,7 +65,9 @@ class Table(Recipe[TableOptions], OnePass):
         if wanted.is_in(partition) and not starts_with(file.path, ending, wanted):
             wanted = replace(wanted, columns=())
         blocks = read_rows(file.path, ending, wanted)
-        return (with_partition(without_totals(rows), partition) for rows in blocks)
+        if not (self.serving and ending in (".json", ".parquet")):  # A caller's row may well start with "Total".
+            blocks = map(without_totals, blocks)
+        return (with_partition(rows, partition) for rows in blocks)
 
     def probe(self, unit: Unit) -> Any:
         return self._probe(self._read(unit))
@@ -110,7 +112,7 @@ class Table(Recipe[TableOptions], OnePass):
     def encode(self, unit: Unit) -> Iterator[Chunk]:
         if "lacks" in unit.probe:
             raise Failed(unit.probe["lacks"])
-        schema = unlabelled(self.schema, unit.probe, self.options) if self.serving else self.schema
+        schema = unlabelled(self.schema, Probe(unit.probe), self.options) if self.serving else self.schema
         encoder, empty = FileEncoder(schema, self.options, unit.probe, self.fields()), True
 
         def work(rows: Rows) -> Chunk:

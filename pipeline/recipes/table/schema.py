@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 from pipeline.decoding import composed
@@ -18,7 +18,7 @@ from pipeline.store.records import Columns, fold
 Schema = dict[str, Any]
 """It holds no counts or ranges, since any change to it encodes every file again."""
 
-Places = dict[str, tuple[Tally, str]]
+Places = dict[str, tuple["Probe", str]]
 """The files that have a column: the probe of each, and its own spelling of the name."""
 
 _PARSING = 0.95
@@ -59,15 +59,27 @@ def _shown(tallies: list[Tally], kind: str) -> set[str]:
     return {way for tally, way in best if way in tally["shows"] and _parsed(tally, way) >= _PARSING * tally["filled"]}
 
 
-def _own_way(probe: Tally, name: str, kind: str, options: TableOptions, as_usual: bool = True) -> str | None:
+class Probe(dict[str, Any]):
+    """A file's. What its columns show together is worked out once, and not for each of them."""
+
+    @cached_property
+    def _known(self) -> dict[tuple[str, bool], set[str]]:
+        return {}
+
+    def shown(self, kind: str, of_folders: bool) -> set[str]:
+        if (key := (kind, of_folders)) not in self._known:
+            self._known[key] = _shown([each for each in self["columns"].values() if ("folder" in each) == key[1]], kind)
+        return self._known[key]
+
+
+def _own_way(probe: Probe, name: str, kind: str, options: TableOptions, as_usual: bool = True) -> str | None:
     """How a file writes a column, where the options, the file itself or else custom say. None where that is unclear."""
     tally = probe["columns"][name]
     if kind not in tally["unclear"]:
         return _best(tally, kind)
     if (chosen := getattr(options, _SETTINGS[kind][0])) in READINGS[kind]:
         return str(chosen)
-    beside = [each for each in probe["columns"].values() if ("folder" in each) == ("folder" in tally)]
-    if shown := _shown(beside, kind) | (tally["shows"].keys() & READINGS[kind]):
+    if shown := probe.shown(kind, "folder" in tally) | (tally["shows"].keys() & READINGS[kind]):
         return shown.pop() if len(shown) == 1 else None
     if not as_usual:
         return None
@@ -78,7 +90,7 @@ def _own_way(probe: Tally, name: str, kind: str, options: TableOptions, as_usual
     return "." if usual else None
 
 
-def way_of(probe: Tally, name: str, column: Schema, options: TableOptions) -> str:
+def way_of(probe: Probe, name: str, column: Schema, options: TableOptions) -> str:
     return _own_way(probe, name, column["kind"], options) or str(column["way"])
 
 
@@ -183,7 +195,7 @@ def _common_way(name: str, kind: str, files: Places, needed: float, options: Tab
 
 def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
     places: dict[str, Places] = defaultdict(dict)
-    for file, probe in probes.items():
+    for file, probe in zip(probes, map(Probe, probes.values()), strict=True):
         for name, key in match_names(list(probe["columns"])).items():
             places[key][file] = probe, name
     columns, values = {}, {}
@@ -268,7 +280,7 @@ def _task(name: str, kind: str, values: Tally, task: str | None, is_categorical:
     return task, "text" if kind == "text" or fractions or _size(values) >= 2**53 else "whole"
 
 
-def unlabelled(schema: Schema, probe: Tally, options: TableOptions) -> Schema:
+def unlabelled(schema: Schema, probe: Probe, options: TableOptions) -> Schema:
     """A version's schema, for a file of new rows. That needs all the features, and nothing else."""
     own = spellings(schema, probe)
     for name in (*schema["numeric"], *schema["categorical"]):

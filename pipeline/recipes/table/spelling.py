@@ -41,7 +41,12 @@ def same_numbers(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
     is_plain = [text.removesuffix(".0") == typed for text, typed in zip(new, as_text(after).to_pylist(), strict=True)]
     if not any(is_plain):
         return {}
-    return _matched(old, _numbers(old), new, np.where(is_plain, after, np.nan))
+    before, after = _numbers(old), np.where(is_plain, after, np.nan)
+    with np.errstate(over="ignore"):  # A float32 column holds 1.1 as 1.100000023841858.
+        short = [np.where(each % 1, each.astype(np.float32), np.nan) for each in (before, after)]
+    widened = [np.where(own == each, own, np.nan) for own, each in zip(short, (before, after), strict=True)]
+    found = _matched(old, widened[0], new, short[1]) | _matched(old, short[0], new, widened[1])
+    return found | _matched(old, before, new, after)
 
 
 def same_booleans(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:

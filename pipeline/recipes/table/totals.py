@@ -23,6 +23,7 @@ def without_totals(rows: Rows) -> Rows:
     return replace(
         rows,
         columns={name: each.take(places) for name, each in rows.columns.items()},
+        typed={name: each.take(places) for name, each in rows.typed.items()},
         totals=rows.totals + (foot,) * (foot < rows.size),
         uncalculated={name: {at: own[at] for at in own if kept[at]} for name, own in rows.uncalculated.items()},
     )

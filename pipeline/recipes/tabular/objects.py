@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from pipeline.recipes import limits
 from pipeline.recipes.protocol import Failed
-from pipeline.recipes.tabular.rows import BLOCK_BYTES, INDEX, Rows, Wanted, column_names, from_values, lines_of
+from pipeline.recipes.tabular.rows import BLOCK_BYTES, INDEX, Rows, Wanted, column_names, lines_of, of_values
 
 
 def check_document(path: str) -> None:
@@ -80,4 +80,4 @@ def _of_objects(items: list[Any]) -> Rows:
     keys = list(dict.fromkeys(chain.from_iterable(objects)))
     names = zip(column_names(keys), keys, strict=True)
     limits.at_most(limits.CELLS, len(keys) * len(items), "too many cells", f"in {len(keys):,} mostly empty columns")
-    return Rows(len(items), {n: from_values([each.get(key) for each in objects]) for n, key in names if n}, broken)
+    return of_values(len(items), {n: [each.get(key) for each in objects] for n, key in names if n}, broken=broken)

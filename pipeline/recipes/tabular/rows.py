@@ -78,6 +78,8 @@ class Rows:
     """The places of rows that sum up others."""
     uncalculated: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     """By column and place, the address of each formula that has no result, and so is empty."""
+    typed: Mapping[str, pa.Array] = field(default_factory=dict)
+    """Of a column that is text only for some cells' sake, the others' numbers. No decimal mark applies to those."""
     of_folders: tuple[str, ...] = ()
     """The columns that come from the file's place."""
 
@@ -99,7 +101,7 @@ class Rows:
 
 
 def without_result(cell: str) -> str:
-    return f"formulas without results: the program that wrote {cell} calculated none. Save the file from a spreadsheet"
+    return f"formulas without results: the program that wrote {cell} calculated none. Recalculate and save the file"
 
 
 def _extent(cells: Sequence[Any]) -> int:
@@ -136,10 +138,21 @@ def column_names(header: Iterable[Any]) -> list[str]:
     return names
 
 
+def of_values(size: int, columns: Mapping[str, Sequence[Any]], **rest: Any) -> Rows:
+    """Takes columns of Python's values."""
+    arrays = {name: from_values(values) for name, values in columns.items()}
+    typed = {
+        name: pa.array([value if type(value) is float else None for value in values], pa.float64())
+        for name, values in columns.items()
+        if arrays[name].type == pa.string() and float in map(type, values)
+    }
+    return Rows(size, arrays, typed=typed, **rest)
+
+
 def from_values(values: Sequence[Any]) -> pa.Array:
     """Python's values: as numbers where all are, and otherwise as the text that a CSV file would hold."""
     kinds = set(map(type, values)) - {type(None)}
-    if float in kinds and str in kinds and "" in values:  # As text, 5.125 could be read in two ways.
+    if float in kinds and str in kinds and "" in values:  # The others may all be numbers.
         return from_values([None if value == "" else value for value in values])
     if kinds and kinds <= {int, float} and all(abs(value) < 2**53 for value in values if type(value) is int):
         return pa.array(values, pa.float64() if float in kinds else pa.int64())

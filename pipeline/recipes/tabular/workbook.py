@@ -10,7 +10,7 @@ from xml.etree.ElementTree import ParseError
 
 from pipeline.errors import listing, suggest
 from pipeline.recipes.protocol import Failed
-from pipeline.recipes.tabular.rows import BLOCK_ROWS, Rows, Wanted, column_names, filled, from_values
+from pipeline.recipes.tabular.rows import BLOCK_ROWS, Rows, Wanted, column_names, filled, from_values, of_values
 from pipeline.recipes.tabular.sheet_xml import Formula, check_extent, find_formulas
 
 _Grid = dict[int, list[Any]]
@@ -45,10 +45,10 @@ def read_workbook(path: str, wanted: Wanted) -> Iterator[Rows]:
         for place, at in enumerate(own):
             for each in lacking.get(at, ()):
                 uncalculated[names[each.column - left]][place] = each.cell
-        columns = {name: from_values([_value(row[at]) for row in block]) for at, name in enumerate(names) if name}
+        columns = {name: [_value(row[at]) for row in block] for at, name in enumerate(names) if name}
         margin = None if names[0] else from_values([row[0] for row in block])
         totals = tuple(place for place, at in enumerate(own) if at in sums)
-        yield Rows(len(block), columns, margin=margin, totals=totals, uncalculated=uncalculated)
+        yield of_values(len(block), columns, margin=margin, totals=totals, uncalculated=uncalculated)
 
 
 def _find_table(path: str, wanted: Wanted) -> tuple[Any, list[list[Any]], int]:

@@ -5,8 +5,13 @@ from random import Random
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+from pipeline.recipes.table import schema
+from pipeline.recipes.table.options import TableOptions
+from pipeline.recipes.table.probe import probe_file
+from pipeline.recipes.tabular.rows import Rows
 from tests.support.workspace import Workspace
 
 
@@ -329,3 +334,12 @@ def test_codes_that_are_typed_in_one_file_and_text_in_another_are_the_same(table
     values, groups = table.read(), [row["group"] for row in table.ledger().values()]
     assert values["categories"].tolist() == [[2, 2], [3, 3], [4, 4]] * 2
     assert (values["labels"].tolist(), groups[:3]) == ([0, 1, 2] * 2, groups[3:])
+
+
+def test_the_columns_that_settle_unclear_numbers_are_looked_at_once_for_a_file(monkeypatch):
+    options, calls = TableOptions(label="label"), []
+    rows = Rows(1, {name: pa.array(["7.123"]) for name in (*map(str, range(50)), "label")})
+    shown = schema._shown
+    monkeypatch.setattr(schema, "_shown", lambda *given: calls.append(1) or shown(*given))
+    assert len(schema.merge_probes({"a.csv": probe_file([rows], options)}, options)["numeric"]) == 50
+    assert len(calls) < 10
