@@ -31,6 +31,7 @@ from pipeline.loading.single import Tensors
 from pipeline.loading.stages import Split
 from pipeline.recipes.options import MASKED
 from pipeline.store.locations import joined
+from pipeline.store.records import fold
 from pipeline.store.tables import numbers, plain
 
 _NEEDED = ("source_present", "schema_consistent")
@@ -76,7 +77,7 @@ def prepare(
     if (secrets := secrets.difference(options or ())) and ":" in version.recipe:  # Only a user's recipe can have any.
         raise ConfigError(f"The store keeps no secrets, so pass these in `options` again: {listing(sorted(secrets))}.")
     with tempfile.TemporaryDirectory() as scratch:
-        patterns = _patterns(source, Path(scratch), version.recipe)
+        patterns = _patterns(source, Path(scratch), version.schema if version.recipe == "table" else None)
         dataset = {"recipe": version.recipe, "source": patterns, "split": {"val": 0}}
         dataset |= {"options": {**version.options, **(options or {})}, "checks": dict.fromkeys(_CHECKS, "off")}
         build = Build(
@@ -104,24 +105,23 @@ def _as_given(ids: list[str], build: Build) -> Positions:
     records = index.take(pc.index_in(pa.array(ids), index["sample_id"].combine_chunks()))
     names, given = zip(*facts["_given"], strict=True)
     unit = numbers(pc.index_in(records["unit"], pa.array(names)))
-    # A unit may hold several of the files given, as a set does its charts.
     places = {os.path.relpath(path, facts["_root"]): at for at, path in enumerate(build.config.patterns)}
-    place = np.array([places.get(name, given[at]) for name, at in zip(ids, unit.tolist(), strict=True)])
-    return np.lexsort((numbers(records["position"]), numbers(records["chunk"]), unit, place))
+
+    def place(name: str, at: int) -> int:
+        """By the id where that names a file, since a unit may hold several of those given, as a set its charts."""
+        return next((places[each] for each in (name, name.rpartition(":")[0]) if each in places), given[at])
+
+    return np.lexsort(
+        (numbers(records["position"]), numbers(records["chunk"]), unit, np.array(list(map(place, ids, unit.tolist()))))
+    )
 
 
-def _patterns(source: Any, scratch: Path, recipe: str) -> list[str]:
+def _patterns(source: Any, scratch: Path, schema: Any) -> list[str]:
     path = scratch / "rows.parquet"
     if isinstance(source, pa.Table):
         pq.write_table(source, path)
     elif hasattr(source, "to_parquet"):
-        objects = (name for name, kind in source.dtypes.items() if kind == "object")
-        mixed = [name for name in objects if source[name].dropna().map(type).nunique() > 1]  # Parquet refuses these.
-        has_index = any(source.index.names)
-        if mixed and recipe == "table":  # As text, 1.125 could be read as 1,125.
-            rows = source.reset_index(drop=not has_index, allow_duplicates=True).to_dict("records")
-            return _patterns(rows, scratch, recipe)
-        source.astype(dict.fromkeys(mixed, "string")).to_parquet(path, index=has_index)
+        _writable(source, schema).to_parquet(path, index=False)
     else:
         items: list[Any] = [source] if isinstance(source, str | os.PathLike | Mapping) else list(source)
         if not items:
@@ -133,6 +133,25 @@ def _patterns(source: Any, scratch: Path, recipe: str) -> list[str]:
             return list(paths)
         (path := scratch / "rows.json").write_text(json.dumps(items, default=_as_json))
     return [str(path)]
+
+
+def _writable(frame: Any, schema: Any) -> Any:
+    """Parquet refuses a column of mixed types, so those become text. `schema` is that of a table."""
+    numeric, coded = (set(map(fold, schema[kind] if schema else ())) for kind in ("numeric", "categorical"))
+    lacking = (numeric | coded).difference(fold(str(name)) for name in frame.columns)
+    frame = frame.reset_index([name for name in frame.index.names if name and fold(str(name)) in lacking])
+    for name in (name for name, kind in frame.dtypes.items() if kind == "object"):
+        if (cells := frame[name]).dropna().map(type).nunique() > 1:
+            frame[name] = (cells.map(_without_mark) if fold(str(name)) in numeric else cells).astype("string")
+    return frame
+
+
+def _without_mark(cell: Any) -> Any:
+    """1.125 as 1125e-3, which is the same under a decimal comma."""
+    if not (isinstance(cell, float) and np.isfinite(cell)):
+        return cell
+    sign, digits, exponent = Decimal(str(cell)).as_tuple()
+    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
 
 
 def _as_json(value: Any) -> Any:

@@ -271,3 +271,16 @@ def test_a_last_row_may_start_with_total_and_codes_may_come_as_float32(table):
         stored.to_parquet(table.source / "a.parquet")
         table.configure(options={"label": "label", "categorical": ["size"]}).build()
         assert [x["categories"].tolist() for x in prepare(table.manifest, given[1:])] == [[[2, 3], [3, 3]]]
+
+
+def test_a_code_is_not_taken_for_a_neighbour_of_the_same_float32(table):
+    (table.source / "a.csv").write_text("code,label\n847130.25,x\n")
+    table.configure(options={"label": "label", "categorical": ["code"]}).build()
+    assert [x["categories"].item() for x in prepare(table.manifest, {"code": "847130.26"})] == [1]
+
+
+def test_a_frames_index_counts_only_where_it_is_a_feature(table):
+    (table.source / "a.csv").write_text("k,label\n1,x\n3,y\n")
+    table.build()
+    frame = pd.DataFrame({"k": [2, 3]}, pd.Index([1, "A7"], name="K"))
+    assert [x["features"].tolist() for x in prepare(table.manifest, frame)] == [[[0.5], [1]]]

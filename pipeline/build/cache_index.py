@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from pipeline.build import shards
 from pipeline.build.context import Build
 from pipeline.build.duplicates import settle_duplicates
-from pipeline.build.implied_keys import COPY, share_their_files
 from pipeline.build.integrity import damaged
 from pipeline.build.limits import check_ids, check_records
 from pipeline.build.records import COLUMNS, COUNTS, key_columns
@@ -21,7 +20,7 @@ from pipeline.errors import StoreError, count, listing
 from pipeline.recipes.verdicts import Verdicts
 from pipeline.store.chunks import stored_files
 from pipeline.store.fields import Layout, layouts, packing
-from pipeline.store.hashing import hash_keys, present
+from pipeline.store.hashing import hash_keys
 from pipeline.store.packer import Row
 from pipeline.store.records import KEY, record_reader
 from pipeline.store.runs import expand, offsets
@@ -122,9 +121,6 @@ def _compute(build: Build, write: Write) -> Output:
         "rows": rows,
         **{name: column(name) for name in key_columns(recipe)},
     }
-    if not recipe.keys:
-        hashes, is_key = present(columns[KEY + COPY])
-        columns[KEY + COPY] = as_arrow(hashes, is_key & ~share_their_files(build.table("catalog", "files")[0])[unit])
     if recipe.unit_is_group:
         columns[KEY + "unit"] = hash_keys("unit", units["unit"]).take(unit)
     if len(own) * len(build.metadata) <= _MOST_CELLS:

@@ -139,8 +139,14 @@ def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
 def _as_given(units: list[Unit], source: Source) -> list[tuple[str, int]]:
     """Each unit, with the place in `source` of the file that is most its own."""
     holders = Counter(file.location for unit in units for file in unit.files.values())
-    places = ([(holders[f.location], source.precedence(f)[0]) for f in unit.files.values()] for unit in units)
-    return [(unit.name, min(own, default=(0, 0))[1]) for unit, own in zip(units, places, strict=True)]
+    listed = {file.location for file in source.files}
+
+    def place(unit: Unit) -> int:
+        files = (file for file in unit.files.values() if file.location in listed)
+        ranks = ((holders[f.location], f.location not in source.named, source.precedence(f)[0]) for f in files)
+        return min(ranks, default=(0,))[-1]
+
+    return [(unit.name, place(unit)) for unit in units]
 
 
 def _row(split: str, unit: Unit) -> Row:

@@ -126,8 +126,9 @@ def _moved(build: Build, previous: Version, version: Version) -> list[str]:
             was = _splits_before(old, new, old.column("sample_id"), new.column("sample_id"))
         if (was < 0).all() and (old.splits != TRAIN).any():  # As when a wider `source` renames every record.
             was = _splits_before(old, new, old.column("group"), new.column("group"))
-            if (was < 0).all() and previous.options != version.options:
-                return ["Splits can't be compared: under the new options, no record of val or test is known again."]
+            is_known = pc.any(pc.is_in(new.column("sample_id"), old.column("sample_id")[:1000].combine_chunks()))
+            if (was < 0).all() and previous.options != version.options and not is_known.as_py():
+                return ["Splits can't be compared: under the new options, no record is known again."]
         moved = np.flatnonzero((was >= 0) & (was != new.splits))
         named = zip(new.ids(moved[:3]), moved[:3], strict=True)
     except StoreError as error:

@@ -28,7 +28,8 @@ def _own_faults(field: Field) -> Iterator[str]:
         yield "needs the longest sequence as its shape, such as (1024,)"
     if kind is Scale and np.dtype(field.dtype).kind != "f":
         yield f"is scaled, and so needs a float as its dtype, not {field.dtype}"
-    if len(columns) > 1 and field.memory_shape[-1:] != (len(columns),):
+    is_flat = len(field.shape) == 1 and not field.shape[0] % max(len(columns), 1)
+    if len(columns) > 1 and field.memory_shape[-1:] != (len(columns),) and not is_flat:
         yield f"has {len(columns)} columns, and the shape {list(field.shape)}"
 
 

@@ -1,18 +1,18 @@
 """Group keys for a recipe that declares none."""
 
-from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+import xxhash
 
 from pipeline.recipes.protocol import Unit
 from pipeline.store.arrays import Arrays
-from pipeline.store.fields import Fields, Span
+from pipeline.store.fields import Fields, Span, layouts, text_vocabularies
 from pipeline.store.hashing import hash_values
 from pipeline.store.runs import Whole, offsets
+from pipeline.store.tables import numbers
 
-COPY = "copy"
 OVERLAP = "overlap."
 """What a kind starts with that relates records whose inputs share stored rows."""
 
@@ -24,27 +24,31 @@ def _reaches(fields: Fields) -> dict[str, list[Span]]:
 
 def implied_kinds(fields: Fields) -> list[str]:
     """The first places a record. The second finds its copy in files that are alike, whatever its id there."""
-    return ["content", COPY, *(OVERLAP + start for start in _reaches(fields))]
+    return ["content", "copy", *(OVERLAP + start for start in _reaches(fields))]
 
 
 def implied_keys(
-    unit: Unit, first: int, ids: list[str], samples: Whole, fields: Fields, arrays: Arrays
+    unit: Unit, first: int, records: pa.Table, fields: Fields, arrays: Arrays, texts: Mapping[str, pa.Array]
 ) -> dict[str, list[int | None]]:
     """Of a chunk's records, before which the unit has had `first` others."""
     content = "".join(sorted(file.sha256 for file in unit.files.values())) or repr(unit.data)
-    keys = [[f"#{id}" for id in ids], [f"at {first + at}" for at in range(len(ids))]]
+    ids, samples, inputs = records["id"].to_pylist(), numbers(records["samples"]), _inputs(fields, arrays, texts)
+    keys = [[f"#{id}" for id in ids], [f"{inputs} {first + at}" for at in range(len(ids))]]
     for start, spans in _reaches(fields).items():
         runs = _runs(samples, arrays.get(start, np.zeros(0)), spans)
-        keys.append([f"{unit.data} {first} {run}" if run else "" for run in runs.tolist()])
+        keys.append([f"{inputs} {first} {run}" if run else "" for run in runs.tolist()])
     hashes = (hash_values((content, each) for each in own) for own in keys)
     return dict(zip(implied_kinds(fields), hashes, strict=True))
 
 
-def share_their_files(files: pa.ChunkedArray) -> NDArray[np.bool_]:
-    """Of each unit in the catalog. Those that are cut from the very same files are no copies of each other."""
-    paths = [tuple(sorted(file["path"] for file in own)) for own in files.to_pylist()]
-    holders = Counter(filter(None, paths))
-    return np.array([holders[each] > 1 for each in paths], bool)
+def _inputs(fields: Fields, arrays: Arrays, texts: Mapping[str, pa.Array]) -> str:
+    """Units may differ in what they take from files that are alike."""
+    inputs, digest = {name: field for name, field in fields.items() if not field.target}, xxhash.xxh3_64()
+    for name in filter(arrays.__contains__, layouts(inputs)):
+        digest.update(np.ascontiguousarray(arrays[name]).ravel().view(np.uint8).data)
+    for name in filter(texts.__contains__, text_vocabularies(inputs)):
+        digest.update(repr(texts[name].to_pylist()).encode())
+    return digest.hexdigest()
 
 
 def _runs(samples: Whole, starts: Whole, spans: list[Span]) -> Whole:

@@ -16,7 +16,7 @@ TRAIN, VAL, TEST = range(len(SPLITS))
 _CACHED = 1 << 15  # Hashes that stay in the CPU's cache.
 _BAND, _MOST_BANDS = 20, 10_000
 _REVISED = 100  # Groups that an exact search may exchange, from each side.
-_ROUNDS = 8
+_ROUNDS, _LEAST_DUE = 8, 0.5
 _FINEST = 1 << 22  # Steps in which that search counts.
 
 
@@ -95,18 +95,17 @@ def _give_back(
     if not (is_mixed := np.bincount(group, minlength=len(places)) > 1).any():
         return
     sizes, due = np.bincount(group, amount, len(places)).astype(np.int64), share * np.bincount(kind, amount)[kind]
+    least = due * (0 if are_bands else _LEAST_DUE)  # A band has its neighbours.
     for left in range(_ROUNDS, 0, -1):
         held = np.bincount(kind, amount * (places[group] == split))[kind]
         gain = np.bincount(group, amount * (2 * (held - due) - amount) / due, len(places))  # Of the squared error.
-        must_stay = (held > 0) & (not are_bands)  # A split keeps each class that it has. A band has its neighbours.
-        is_needed = np.bincount(group, must_stay & (amount == held), len(places)) > 0
+        is_needed = np.bincount(group, held - amount < least, len(places)) > 0
         free = np.flatnonzero((places == split) & is_mixed & ~is_needed)
         free = free[np.argsort(-gain[free] / sizes[free], kind="stable")]
         surplus = sizes[places == split].sum() - share * sizes.sum()
         chosen = free[_subset(sizes[free], round(surplus / left))]
-        stays = np.isin(group, chosen, invert=True) & (places[group] == split)
-        emptied = (np.bincount(kind, stays)[kind] == 0) & must_stay  # Several together may have all of a class.
-        places[np.setdiff1d(chosen, group[emptied])] = TRAIN
+        going = np.bincount(kind, amount * np.isin(group, chosen))[kind]  # Together they may take too much.
+        places[np.setdiff1d(chosen, group[held - going < least])] = TRAIN
 
 
 def _subset(sizes: Whole, target: int) -> NDArray[np.bool_]:

@@ -48,10 +48,9 @@ class Converter:
         """`first` counts the unit's earlier records. Raises BuildError where the recipe broke the protocol."""
         records = chunk.records
         table = self._of_columns(records) if isinstance(records, Records) else self._of_rows(records)
-        samples = numbers(table["samples"])
-        arrays, dictionaries = _code_text(self._fields, chunk.arrays if samples.any() else {})
+        arrays, dictionaries = _code_text(self._fields, chunk.arrays if numbers(table["samples"]).any() else {})
         if not self._recipe.keys:
-            for kind, keys in implied_keys(unit, first, table["id"].to_pylist(), samples, self._fields, arrays).items():
+            for kind, keys in implied_keys(unit, first, table, self._fields, arrays, dictionaries).items():
                 table = table.append_column(KEY + kind, pa.array(keys, pa.uint64()))
         if self._vocabularies:
             lists = [dictionaries.get(name, _NO_TEXTS) for name in self._vocabularies]

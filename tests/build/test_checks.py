@@ -213,6 +213,19 @@ def test_a_named_group_stays_in_place_when_its_column_turns_to_text(table):
         assert table.build().checks["stable"].passed
 
 
+def test_stable_passes_a_new_val_beside_the_same_train(table):
+    for name, first in (("train", 0), ("val", 10), ("new", 20)):
+        (table.source / f"{name}.csv").write_text(f"id,a,label\n{first},1,x\n")
+    for name, scale in (("val", "minmax"), ("new", "none")):
+        source, options = {"train": "source/train.csv", "val": f"source/{name}.csv"}, {"id": "id", "scale": scale}
+        assert (
+            table.configure(source=source, split={}, options={"label": "label", **options})
+            .build()
+            .checks["stable"]
+            .passed
+        )
+
+
 def test_stable_knows_records_that_were_all_renamed(songs):
     songs.build()
     for folder in list(songs.source.iterdir()):

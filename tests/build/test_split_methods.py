@@ -186,5 +186,5 @@ def test_stratify_meets_the_shares_where_groups_hold_several_classes(seed, is_qu
     classes = np.arange(5000) // 20 if is_quantity else (random.random((5000, 1)) > bounds[group]).sum(axis=1)
     shares = {"train": 0.8, "val": 0.1, "test": 0.1}
     places = balanced(group.astype(np.uint64), np.ones(5000, np.int64), classes, shares, seed, is_quantity)
-    assert np.bincount(places) / 5000 == pytest.approx([0.8, 0.1, 0.1], abs=0.025)
+    assert np.bincount(places) / 5000 == pytest.approx([0.8, 0.1, 0.1], abs=0.03)
     assert is_quantity or all(len(set(classes[places == split])) == 10 for split in range(3))

@@ -53,4 +53,16 @@ def test_nan_is_no_weight(tmp_path):
 
 def test_without_keys_units_that_are_cut_from_one_file_are_unrelated(tmp_path):
     body = "def units(self, source): return [Unit(n, {'a': source.files[0]}, n) for n in 'xyz']"
-    assert groups(written(tmp_path, PLAIN, "yield Chunk([Record(unit.data)], {'a': [1]})", body=body)) == [0, 1, 2]
+    assert groups(written(tmp_path, PLAIN, "yield Chunk([Record(unit.data)], {'a': [ord(unit.data)]})", body=body)) == [
+        0,
+        1,
+        2,
+    ]
+
+
+def test_without_keys_units_whose_files_are_alike_and_whose_inputs_differ_are_unrelated(tmp_path):
+    body = "def units(self, source): return [Unit(file.name, {'a': file}, file.name) for file in source.files]"
+    fields = "{'a': Field('a', 'int64', step=Lookup('a', text=True))}"
+    space = written(tmp_path, fields, "yield Chunk([Record(unit.data)], {'a': [unit.data]})", body=body)
+    (space.source / "b").write_text("a")
+    assert groups(space) == [0, 1]

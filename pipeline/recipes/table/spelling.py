@@ -10,6 +10,8 @@ import pyarrow as pa
 from pipeline.recipes.table.cells import READINGS, Cells, as_text
 from pipeline.recipes.table.numbers import Floats
 
+_WRITTEN = 12  # Characters. Nobody writes a code with more that happens to be a float32.
+
 
 def _numbers(texts: Sequence[str]) -> Floats:
     point, comma = map(Cells(pa.array(texts, pa.string()), ()).read, READINGS["number"])
@@ -44,7 +46,10 @@ def same_numbers(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
     before, after = _numbers(old), np.where(is_plain, after, np.nan)
     with np.errstate(over="ignore"):  # A float32 column holds 1.1 as 1.100000023841858.
         short = [np.where(each % 1, each.astype(np.float32), np.nan) for each in (before, after)]
-    widened = [np.where(own == each, own, np.nan) for own, each in zip(short, (before, after), strict=True)]
+    widened = [
+        np.where((own == each) & np.array([len(text) > _WRITTEN for text in texts], bool), own, np.nan)
+        for own, each, texts in zip(short, (before, after), (old, new), strict=True)
+    ]
     found = _matched(old, widened[0], new, short[1]) | _matched(old, short[0], new, widened[1])
     return found | _matched(old, before, new, after)
 

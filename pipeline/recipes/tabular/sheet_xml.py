@@ -3,6 +3,7 @@
 import posixpath
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Iterable
 from functools import partial, reduce
 from itertools import chain
@@ -70,16 +71,21 @@ def find_formulas(path: str, sheet: str) -> list[Formula]:
     found = _FORMULA.findall(text) if b"<f" in text or b":f" in text else []
     is_asked = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr"))
     results = {letters for letters, _, kind, _, result in found if result not in (b"", b"0") or b'"b"' in kind}
+    times = Counter((letters, code) for letters, _, _, code, _ in found)  # A table's sum in each row is a value.
     return [
         Formula(
             (letters + row).decode(),
             int(row) - 1,
             _number(letters) - 1,
             bool(result or b'"str"' in attributes) and (letters in results or not is_asked),
-            bool(_TABLE_SUM.fullmatch(code) or ((total := _SUM.fullmatch(code)) and total[1].upper() == letters)),
+            _sums(letters, code) or (times[letters, code] == 1 and bool(_TABLE_SUM.fullmatch(code))),
         )
         for letters, row, attributes, code, result in found
     ]
+
+
+def _sums(column: bytes, code: bytes) -> bool:
+    return bool((total := _SUM.fullmatch(code)) and total[1].upper() == column)
 
 
 def _member(archive: zipfile.ZipFile, book: ElementTree.Element, sheet: str) -> str:

@@ -76,6 +76,12 @@ def test_a_running_total_is_a_value(table, code):
     assert table.read()["features"].tolist() == [[1, 2], [3, 4], [5, 9]]
 
 
+def test_a_tables_sum_in_every_row_is_a_value(table):
+    rows = [["a", "label"], *[["=SUM(Sales[b])", "x"]] * 2]
+    write(table, rows, edits=[("<v></v>", "<v>9</v>")]).build()
+    assert table.read()["features"].tolist() == [[9], [9]]
+
+
 def test_merged_cells_give_each_of_their_rows_the_value(table):
     frame = pd.DataFrame({"patient": [7, 7, 7, 8, 8], "visit": range(5), "a": range(5), "label": "x"})
     frame.set_index(["patient", "visit"]).to_excel(table.source / "a.xlsx", startrow=2, startcol=1)
