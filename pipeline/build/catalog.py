@@ -131,7 +131,10 @@ def _survey(build: Build, recipe: Recipe[Any]) -> tuple[list[Row], Facts]:
     if build.serving:
         facts["_given"] = _as_given([unit for _, unit in units], next(iter(sources.values())))
     if recipe.duplicates in ("first", "last"):
-        places = {unit.name: [*map(sources[split].precedence, unit.files.values())] for split, unit in units}
+        places = {
+            unit.name: (list(sources).index(split), *map(sources[split].precedence, unit.files.values()))
+            for split, unit in units
+        }
         facts["_precedence"] = sorted(places, key=places.__getitem__)
     return rows, {**facts, "_missing": missing, "_content": content, "_signature": signature, "_root": root}
 

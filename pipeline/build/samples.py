@@ -27,6 +27,7 @@ from pipeline.threads import threaded
 
 _IN_WORDS = {"train": "training", "val": "validation", "test": "test"}
 _NEXT = "Mend or remove those files and build again, or raise the limit under `checks`."
+_MANY = 10
 _CARRIED = ("unit", "sample_reason", "chunk", "position")
 _NOTED = ("sample_id", "status", "reason", "sample_reason", "excluded_samples", "failed_samples")
 _RUNS = ("chunk", "first_row", "rows")
@@ -111,6 +112,7 @@ def _compute(build: Build, write: Write) -> Output:
             "samples": [lost, lost + size],
             **(_worst_units(build, column("unit"), kept, failed) if failed.any() else {}),
         },
+        "_failed_by_split": {name: int(np.count_nonzero(failed & (places == SPLITS.index(name)))) for name in infos},
         "_unreadable": _unreadable(build, noted),
         "_splits": {name: info.to_json() for name, info in infos.items()},
         "_digest": digest(keys.to_pylist(), ids, hashes, list(infos)),
@@ -149,7 +151,8 @@ def _top_reasons(build: Build, *statuses: str) -> str:
 @Check
 def failure_count(build: Build) -> Verdict:
     """Failed records and samples are at most `checks.max_failed_fraction` of those not excluded, overall and
-    in each large unit, and number at most `checks.max_failed`. No file of many records is unreadable."""
+    in each large unit, and number at most `checks.max_failed`. No file of many records is unreadable, and
+    no split has lost most of its records."""
     limits, facts = build.config.checks, build.facts("samples")
     (failed, records), (lost, _) = facts["_tallies"]["records"], facts["_tallies"]["samples"]
     problems = [f"A whole file failed: {line}" for line in facts["_unreadable"]]
@@ -159,6 +162,10 @@ def failure_count(build: Build) -> Verdict:
         for what, (bad, size) in facts["_tallies"].items()
         if bad and bad / size > limits.max_failed_fraction
     ]
+    for name, bad in facts["_failed_by_split"].items():  # A small split could be lost within the overall limit.
+        size = bad + facts["splits"][name]["records"]
+        if not problems and bad >= _MANY and bad / size > max(limits.max_failed_fraction, 0.5):
+            problems.append(f"{bad:,} of the {size:,} records of {name} failed, which is most of that split.")
     if limits.max_failed is not None and failed + lost > limits.max_failed:
         problems.append(f"{count(failed + lost, 'failure')}; `checks.max_failed` allows {limits.max_failed:,}.")
     if problems:

@@ -14,7 +14,7 @@ from pipeline.build.context import Build
 from pipeline.build.groups import in_both, join, once_each
 from pipeline.build.implied_keys import OVERLAP
 from pipeline.build.placing import TRAIN, Places
-from pipeline.build.split_files import read_ids
+from pipeline.build.split_files import find_listed, listed_ids, with_whole_files
 from pipeline.build.stamps import parts
 from pipeline.build.step import Check, Output, TableStep, Verdict, Write
 from pipeline.errors import ConfigError, count, listing
@@ -26,7 +26,6 @@ from pipeline.store.records import KEY, fold
 from pipeline.store.runs import Whole
 from pipeline.store.tables import (
     Selector,
-    all_composed,
     as_arrow,
     coded,
     codes_in,
@@ -57,13 +56,8 @@ class _Placement:
     provisional: list[str] = field(default_factory=list)
 
 
-def _listed(build: Build) -> dict[str, pa.Array]:
-    paths = build.config.split.paths
-    return {name: read_ids(path, f"datasets.{build.name}.split.{name}_path") for name, path in paths.items()}
-
-
 def _settings(build: Build) -> object:
-    listed = {name: text_digest([pa.chunked_array([ids])]) for name, ids in _listed(build).items()}
+    listed = {name: text_digest([pa.chunked_array([ids])]) for name, ids in listed_ids(build).items()}
     return [build.config.split.model_dump(exclude={f"{name}_path" for name in SPLITS}), listed]
 
 
@@ -82,7 +76,7 @@ def _compute(build: Build, write: Write) -> Output:
     group = join([*named, *_keys(build)], ids)
     sizes = numbers(build.table("cache_index", size)[0])
     if split.method == "files":
-        placed = _as_listed(build.table("cache_index", "sample_id")[0], _listed(build))
+        placed = _as_listed(build)
     else:
         placed = _Placement(ids, None, np.zeros(len(group), np.int8), Verdicts(len(group)), [])
         if split.method == "column":
@@ -190,11 +184,13 @@ def _as_named(placed: _Placement, name: str, column: pa.ChunkedArray, valid: np.
     placed.verdicts.reject(lost & ~empty, "failed", coded(codes[lost & ~empty], reasons))
 
 
-def _as_listed(ids: pa.ChunkedArray, listed: dict[str, pa.Array]) -> _Placement:
+def _as_listed(build: Build) -> _Placement:
     """An id has a row for each file that lists it, with or without a record. An unlisted record has no split."""
+    ids = build.table("cache_index", "sample_id")[0]
+    listed = {split: with_whole_files(build, names, ids) for split, names in listed_ids(build).items()}
     names = pa.concat_arrays(list(listed.values()))
     places = np.repeat([SPLITS.index(split) for split in listed], [len(names) for names in listed.values()])
-    record = or_else(pc.index_in(names, all_composed(pc.utf8_trim_whitespace(ids))), -1).astype(np.int64)
+    record = find_listed(names, ids)
     names = pc.coalesce(ids.take(as_arrow(record, record >= 0)), names)
     others = np.setdiff1d(np.arange(len(ids)), record)
     record, places = np.append(record, others), np.append(places, np.full(len(others), -1)).astype(np.int8)
@@ -204,7 +200,9 @@ def _as_listed(ids: pa.ChunkedArray, listed: dict[str, pa.Array]) -> _Placement:
     order = numbers(pc.sort_indices(rows, [("record", "ascending"), ("id", "ascending")]))
     record = record[order]
     placed = _Placement(rows["id"].take(order).take, record, places[order], Verdicts(len(order)), list(listed))
-    placed.verdicts.reject(placed.places < 0, "excluded", "not listed: no split file has this id")
+    # A file that can't be read may hold listed records, and so stays failed.
+    unreadable = numbers(pc.is_in(rows["id"], pa.array(build.facts("cache_index")["_unreadable"], pa.string())))[order]
+    placed.verdicts.reject((placed.places < 0) & ~unreadable, "excluded", "not listed: no split file has this id")
     absent = "not in the source: the split file lists it, but no record has this id"
     placed.verdicts.reject(record < 0, "failed", absent)
     return placed

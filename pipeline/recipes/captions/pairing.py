@@ -10,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 from pipeline.decoding import caseless
 from pipeline.errors import ConfigError, listing
 from pipeline.recipes.captions.listings import ENDINGS, Broken, is_promising, read_listing
+from pipeline.recipes.captions.namesakes import Namesakes
 from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed, Unit
 from pipeline.recipes.source import Source, is_notice
@@ -117,13 +118,11 @@ class _Finder:
     def __init__(self, source: Source, folder: str | None, listings: Iterable[File]) -> None:
         if folder and not source.tree.is_folder(folder):
             raise ConfigError(f"options.images: {folder} is not a folder.")
-        self._folder, self._tree = folder, source.tree
+        self._folder, self._tree, self._root = folder, source.tree, source.root
         self._own = {file.location: file for file in source.ending(*IMAGES)}
         self.names = {file.name for file in self._own.values()}
-        self._by_name = defaultdict(list)
-        for file in Source([folder], Path()).ending(*IMAGES) if folder else self._own.values():
-            self._by_name[caseless(posixpath.basename(file.name))].append(self._own.setdefault(file.location, file))
-        self._names_repeat = any(len(files) > 1 for files in self._by_name.values())
+        images = Source([folder], Path()).ending(*IMAGES) if folder else list(self._own.values())
+        self._namesakes = Namesakes(self._own.setdefault(file.location, file) for file in images)
         self._folders = {
             joined(str(above)) for home in set(map(os.path.dirname, self._own)) for above in (home, *Path(home).parents)
         }
@@ -137,29 +136,29 @@ class _Finder:
             if path in self._own:
                 return self._own[path]
             if is_below(path, home) and (found := self._tree.file(path)):  # A name never leads elsewhere.
-                return self._own.setdefault(path, replace(found, name=posixpath.join(os.path.basename(home), name)))
+                top = self._root if "/" in file.name and is_below(home, self._root) else os.path.dirname(home)
+                return self._own.setdefault(path, replace(found, name=posixpath.relpath(path, top)))
         return None
 
     def elsewhere(self, written: str, file: File, taken: Mapping[File, str]) -> File:
         """`taken` has the images that this listing names exactly, and by which name."""
-        name = _plain(written)
-        alike = self._by_name.get(caseless(posixpath.basename(name)), [])
+        name, known, here = _plain(written), self._namesakes, os.path.dirname(file.location)
         paths = [joined(home, name) for home in self._usual_homes(file)]
-        if is_relative := not PureWindowsPath(name).root:  # On either system.
-            alike = [each for each in alike if taken.get(each) in (None, caseless(name))]
-            if len(respelt := [each for each in alike if caseless(each.location) in map(caseless, paths)]) == 1:
-                return respelt[0]
-        if not self._folder and os.path.dirname(file.location) in self._folders:  # It describes the images around it.
-            alike = [each for each in alike if is_below(each.location, os.path.dirname(file.location))]
-        if self._names_repeat and "/" not in name and (own := self._own_homes(file)):
-            # A namesake elsewhere is another listing's image.
-            alike = [each for each in alike if any(is_below(each.location, home) for home in own)]
+        is_relative = not PureWindowsPath(name).root  # On either system.
+
+        def free(images: Iterable[File]) -> list[File]:
+            return [each for each in images if not is_relative or taken.get(each) in (None, caseless(name))]
+
+        if is_relative and len(respelt := free(known.at(paths))) == 1:
+            return respelt[0]
+        around = here if not self._folder and here in self._folders else ""  # It then describes the images there.
         if "/" in name:  # A path from another machine still says which of the source's folders it means.
             is_here = is_relative and not self._folders.isdisjoint(map(os.path.dirname, paths))
-            path, ends = caseless(f"/{name}"), {each: caseless(f"/{each.name}") for each in alike}
-            alike = [each for each, end in ends.items() if end.endswith(path) or (path.endswith(end) and not is_here)]
-        else:
-            alike = [each for each in alike if not self._is_others(each, file)]
+            alike = known.ending(name) + ([] if is_here else known.ended_by(name))
+        else:  # A namesake outside the folders that it is named after is another listing's image.
+            homes = (self._own_homes(file) if known.are_any else []) or [around]
+            alike = [each for home in homes for each in known.named(name, home) if not self._is_others(each, file)]
+        alike = free(each for each in dict.fromkeys(alike) if not around or is_below(each.location, around))
         if len(alike) > 1:
             raise Failed(f"image unclear: it may be {listing([each.name for each in alike], 3)}. Set `options.images`")
         if not alike:

@@ -33,13 +33,31 @@ class TableOptions(Options):
     timed: Names = Field((), validate_default=True)
     """Filled in from `split.column`, under the method `time`."""
 
-    def may_use(self, column: str) -> bool:
-        """As a feature, or in any role but a filter's."""
-        if fold(column) in map(fold, (self.label, self.weight or "", self.id or "", *self.named_in_split)):
-            return True
-        return fold(column) not in map(fold, self.drop) and fold(column) in map(fold, self.features or [column])
-
     @field_validator("named_in_split", "grouped", "timed")
     @classmethod
     def _from_the_split(cls, names: tuple[str, ...], info: ValidationInfo) -> Any:
         return (*names, *(info.context or {}).get(str(info.field_name), ()))
+
+
+class Named:
+    """Which columns the options name, as sets, since thousands may be."""
+
+    def __init__(self, options: TableOptions) -> None:
+        self._roles = _folded(options.label, options.weight, options.id, *options.named_in_split)
+        self._codes = _folded(options.id, *options.categorical, *options.grouped)
+        self._features, self._dropped = _folded(*options.features), _folded(*options.drop)
+
+    def is_code(self, column: str) -> bool:
+        return fold(column) in self._codes
+
+    def is_dropped(self, column: str) -> bool:
+        return fold(column) in self._dropped
+
+    def may_use(self, column: str) -> bool:
+        """As a feature, or in any role but a filter's."""
+        is_chosen = not self._features or fold(column) in self._features
+        return fold(column) in self._roles or (is_chosen and not self.is_dropped(column))
+
+
+def _folded(*names: str | None) -> set[str]:
+    return {fold(name) for name in names if name}

@@ -9,7 +9,7 @@ from pipeline.decoding import composed
 from pipeline.errors import ConfigError, suggest
 from pipeline.recipes.protocol import Failed
 from pipeline.recipes.table.cells import READINGS
-from pipeline.recipes.table.options import TableOptions
+from pipeline.recipes.table.options import Named, TableOptions
 from pipeline.recipes.table.probe import MOST_CLASSES, Tally, combine
 from pipeline.recipes.table.rounding import rounding
 from pipeline.recipes.tabular.rows import without_result
@@ -94,20 +94,19 @@ def way_of(probe: Probe, name: str, column: Schema, options: TableOptions) -> st
     return _own_way(probe, name, column["kind"], options) or str(column["way"])
 
 
-def _column(name: str, files: Places, options: TableOptions) -> tuple[Schema, Tally]:
+def _column(name: str, files: Places, options: TableOptions, named: Named) -> tuple[Schema, Tally]:
     """A column's kind, and its values over all files."""
     tallies = [probe["columns"][own] for probe, own in files.values()]
     for file, tally in zip(files, tallies, strict=True):
-        if "uncalculated" in tally and options.may_use(name):
+        if "uncalculated" in tally and named.may_use(name):
             raise ConfigError(f"source: {file}: {without_result(tally['uncalculated'])}, or drop the column {name!r}.")
     needed = _PARSING * sum(tally["filled"] for tally in tallies)
     kind = next((kind for kind in READINGS if sum(_parsed(tally, kind) for tally in tallies) >= needed), "text")
     is_label = fold(name) == fold(options.label)
-    is_code = fold(name) in map(fold, (*options.categorical, *options.grouped, options.id or ""))
-    is_code |= is_label and options.task == "multiclass"
+    is_code = named.is_code(name) or (is_label and options.task == "multiclass")
     if kind != "text" and not (kind == "number" and any(tally.get("zeros") for tally in tallies)):
         try:
-            column: Schema = {"kind": kind, "way": _common_way(name, kind, files, needed, options)}
+            column: Schema = {"kind": kind, "way": _common_way(name, kind, files, needed, options, named)}
         except ConfigError:
             if not (is_code or _is_of_folders(files)):
                 raise
@@ -122,7 +121,7 @@ def _column(name: str, files: Places, options: TableOptions) -> tuple[Schema, Ta
                 column["by_value"] = True
             if not is_code or not (inexact or values.get("parsed", 0) < sum(tally["filled"] for tally in tallies)):
                 return column, values
-    if options.may_use(name) and not (is_code or _is_of_folders(files)):
+    if named.may_use(name) and not (is_code or _is_of_folders(files)):
         _refuse_dates_as_numbers(name, files)
     texts = {
         str(value) for tally in tallies for value in tally.get("values") or tally["ways"].get(".", {}).get("values", ())
@@ -164,7 +163,7 @@ def _seems_year_first(tally: Tally) -> bool:
     return bool(span > max(2 * other, 2 * _YEAR) and tally["ways"]["ymd"]["min"] < _START_OF_2028)  # Not months' ends.
 
 
-def _common_way(name: str, kind: str, files: Places, needed: float, options: TableOptions) -> str | None:
+def _common_way(name: str, kind: str, files: Places, needed: float, options: TableOptions, named: Named) -> str | None:
     """The reading for files that don't show their own. None where all do."""
     tallies = {file: probe["columns"][own] for file, (probe, own) in files.items()}
     if sum(_parsed(tally, _best(tally, kind)) for tally in tallies.values()) < needed:
@@ -175,7 +174,7 @@ def _common_way(name: str, kind: str, files: Places, needed: float, options: Tab
             f"source: in {file}, the {kind}s of {name!r} are written in two ways, as {_SETTINGS[kind][1]}. "
             "Correct the file, or list the column in options.categorical."
         )
-    is_settled = options.date_order or fold(name) in map(fold, options.drop)
+    is_settled = options.date_order or named.is_dropped(name)
     if kind == "date" and not is_settled and _seems_year_first(reduce(combine, tallies.values())):
         raise ConfigError(
             f"options.date_order: the dates of {name!r} have years of two digits, which seem to come first. "
@@ -198,10 +197,10 @@ def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
     for file, probe in zip(probes, map(Probe, probes.values()), strict=True):
         for name, key in match_names(list(probe["columns"])).items():
             places[key][file] = probe, name
-    columns, values = {}, {}
+    columns, values, named = {}, {}, Named(options)
     for key, files in places.items():
         name = next(iter(files.values()))[1]
-        columns[name], values[name] = _column(name, files, options)
+        columns[name], values[name] = _column(name, files, options, named)
         size = _size(values[name])
         spread = values[name].get("max", 0) - values[name].get("min", 0)
         columns[name] |= {

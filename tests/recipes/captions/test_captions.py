@@ -304,3 +304,12 @@ def test_sidecars_may_differ_in_case_and_what_is_not_read_is_named(space):
     pd.DataFrame({"file_name": ["c.png"], "text": ["three"]}).to_parquet(space.source / "captions.parquet")
     assert space.build().facts["catalog"]["not read"] == "2 files: c.txt, sample_submission.csv"
     assert sentences(space) == [f"[start] {word} [end]" for word in ("one", "two", "three")]
+
+
+def test_images_of_one_name_beside_two_named_listings_have_their_whole_paths(space):
+    for seed, part in enumerate(("a", "b")):
+        (space.source / part / "images").mkdir(parents=True)
+        picture(seed).save(space.source / part / "images/0.png")
+        (space.source / part / "metadata.csv").write_text(f"file_name,text\n0.png,{part}")
+    space.configure(source="source/*/metadata.csv").build()
+    assert list(space.ledger()) == ["a/images/0.png", "b/images/0.png"]
