@@ -119,7 +119,7 @@ def _compute(build: Build, write: Write) -> Output:
         "position": position,
         "first_row": first_row,
         "rows": rows,
-        **{name: column(name) for name in key_columns(recipe)},
+        **{name: column(name) for name in key_columns(recipe, build.fields)},
     }
     if recipe.unit_is_group:
         columns[KEY + "unit"] = hash_keys("unit", units["unit"]).take(unit)
@@ -133,7 +133,7 @@ def _compute(build: Build, write: Write) -> Output:
     facts = {
         "records": len(index),
         "samples": int(counts["samples"].sum()),
-        "_keys": key_columns(recipe) + [KEY + "unit"] * recipe.unit_is_group,
+        "_keys": key_columns(recipe, build.fields) + [KEY + "unit"] * recipe.unit_is_group,
         "_unreadable": [ids(slice(row, row + 1))[0].as_py() for row in unreadable.tolist()],
     }
     return Output(facts)

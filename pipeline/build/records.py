@@ -29,8 +29,8 @@ _MOST_BYTES = 2 * 10**9  # An array is one Parquet page, whose size is an int32.
 _NAMES, _NO_TEXTS = COLUMNS.names, pa.nulls(0, pa.string())
 
 
-def key_columns(recipe: Recipe[Any]) -> list[str]:
-    return [KEY + kind for kind in recipe.keys or implied_kinds(recipe.fields())]
+def key_columns(recipe: Recipe[Any], fields: Fields) -> list[str]:
+    return [KEY + kind for kind in recipe.keys or implied_kinds(fields)]
 
 
 class Converter:

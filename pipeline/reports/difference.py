@@ -60,7 +60,7 @@ def _records(build: Build, version: Version, shared: list[str]) -> _Records:
             if not pa.types.is_null(column.type):
                 content += _hashed(fold(name), column)
         if recipe.duplicates == "impossible":  # Its id is a row number, which an insertion passes to another row.
-            identity = _hashed("key", read(key_columns(recipe)[:1])[0].cast(pa.uint64()))
+            identity = _hashed("key", read(key_columns(recipe, version.fields)[:1])[0].cast(pa.uint64()))
     else:
         content = np.append(_hashed("key", chunks["key"]), np.uint64(0))[chunk]
     return _Records(ledger[0], codes_in(ledger[1], SPLITS), codes_in(ledger[2], STATUSES), identity, content)

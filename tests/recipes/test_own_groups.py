@@ -66,3 +66,9 @@ def test_without_keys_units_whose_files_are_alike_and_whose_inputs_differ_are_un
     space = written(tmp_path, fields, "yield Chunk([Record(unit.data)], {'a': [unit.data]})", body=body)
     (space.source / "b").write_text("a")
     assert groups(space) == [0, 1]
+
+
+def test_without_keys_and_a_schema_the_failed_probes_are_reported(tmp_path):
+    body = "def probe(self, unit): raise Failed('odd: no header')"
+    space = written(tmp_path, "{'a': Field('a', 'int64', (self.schema['width'],))}", "yield", body=body)
+    assert "odd: no header" in space.blocked("failure_count")
