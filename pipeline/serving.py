@@ -111,9 +111,10 @@ def _as_given(ids: list[str], build: Build) -> Positions:
         """By the id where that names a file, since a unit may hold several of those given, as a set its charts."""
         return next((places[each] for each in (name, name.rpartition(":")[0]) if each in places), given[at])
 
-    return np.lexsort(
-        (numbers(records["position"]), numbers(records["chunk"]), unit, np.array(list(map(place, ids, unit.tolist()))))
-    )
+    order = [numbers(records["position"]), numbers(records["chunk"]), unit]  # The last counts most.
+    if len(build.config.patterns) > 1:  # Rows come as one file, and are spared a loop over each.
+        order.append(np.array(list(map(place, ids, unit.tolist()))))
+    return np.lexsort(order)
 
 
 def _patterns(source: Any, scratch: Path, schema: Any) -> list[str]:

@@ -35,15 +35,19 @@ class Namesakes:
         return dict(found)
 
     @cached_property
-    def _by_path(self) -> tuple[dict[str, list[File]], ...]:
-        return (
-            self._by(lambda image: [caseless(image.location)]),
-            self._by(lambda image: [caseless(image.name)]),
-            self._by(lambda image: _ends(image.name)),
-        )
+    def _by_location(self) -> dict[str, list[File]]:
+        return self._by(lambda image: [caseless(image.location)])
+
+    @cached_property
+    def _by_path(self) -> dict[str, list[File]]:
+        return self._by(lambda image: [caseless(image.name)])
+
+    @cached_property
+    def _by_end(self) -> dict[str, list[File]]:
+        return self._by(lambda image: _ends(image.name))
 
     def at(self, locations: Iterable[str]) -> list[File]:
-        return [image for each in set(map(caseless, locations)) for image in self._by_path[0].get(each, ())]
+        return [image for each in set(map(caseless, locations)) for image in self._by_location.get(each, ())]
 
     def named(self, name: str, below: str = "") -> list[File]:
         alike = self._by_name.get(caseless(name), [])
@@ -54,8 +58,8 @@ class Namesakes:
 
     def ending(self, path: str) -> list[File]:
         """Those whose path from the source ends with this one."""
-        return self._by_path[2].get(caseless(path), [])
+        return self._by_end.get(caseless(path), [])
 
     def ended_by(self, path: str) -> list[File]:
         """Those with whose path from the source this one ends."""
-        return [image for end in _ends(path) for image in self._by_path[1].get(end, ())]
+        return [image for end in _ends(path) for image in self._by_path.get(end, ())]

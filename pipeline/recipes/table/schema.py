@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 from pipeline.decoding import composed
@@ -62,13 +62,14 @@ def _shown(tallies: list[Tally], kind: str) -> set[str]:
 class Probe(dict[str, Any]):
     """A file's. What its columns show together is worked out once, and not for each of them."""
 
-    @cached_property
-    def _known(self) -> dict[tuple[str, bool], set[str]]:
-        return {}
+    def __init__(self, tally: Tally) -> None:
+        super().__init__(tally)
+        self._known: dict[tuple[str, bool], set[str]] = {}
 
     def shown(self, kind: str, of_folders: bool) -> set[str]:
         if (key := (kind, of_folders)) not in self._known:
-            self._known[key] = _shown([each for each in self["columns"].values() if ("folder" in each) == key[1]], kind)
+            beside = [each for each in self["columns"].values() if ("folder" in each) == of_folders]
+            self._known[key] = _shown(beside, kind)
         return self._known[key]
 
 

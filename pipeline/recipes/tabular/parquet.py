@@ -55,11 +55,12 @@ def _blocks(file: pq.ParquetFile, sparse: bool) -> Iterator[Rows]:
 def _of_pandas(schema: pa.Schema, rows: int) -> _OfPandas:
     """What only pandas' metadata says. Another program may have changed the file, and kept that."""
     with suppress(ValueError, KeyError, TypeError, AttributeError, OverflowError):
-        index, columns = (schema.pandas_metadata[key] for key in ("index_columns", "columns"))
+        noted = schema.pandas_metadata  # Each use parses it.
+        index, columns = noted["index_columns"], noted["columns"]
         named = (each for each in index if isinstance(each, dict) and each["name"] not in (None, *schema.names))
         ranges = ((str(each["name"]), range(each["start"], each["stop"], each["step"])) for each in named)
         return _OfPandas(
-            INDEX in index and schema.pandas_metadata.get("creator", {}).get("library") == "fastparquet",
+            INDEX in index and noted.get("creator", {}).get("library") == "fastparquet",
             tuple((name, values) for name, values in ranges if len(values) == rows),
             frozenset(each["name"] for each in columns if "timedelta" in each["numpy_type"]),
         )
