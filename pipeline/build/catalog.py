@@ -35,7 +35,7 @@ KEYS = "keys"
 
 _OWN_REVISION = 2
 """Raised whenever the same chunks of a user's recipe would be stored differently."""
-_ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tgz", ".gz", ".gzip", ".bz2", ".xz", ".zst", ".olz")
+_ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tgz", ".gz", ".gzip", ".bz2", ".xz", ".zst")
 _DATA = (*_ARCHIVES, ".heic", ".xls", ".xlsm", ".ods", ".arrow", ".feather", ".orc", ".avro")
 """Endings of what users are likely to mean as data, even where no recipe reads it."""
 

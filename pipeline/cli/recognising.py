@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pipeline.cli.ready_made import has_split_names
 from pipeline.errors import ConfigError, listing
 from pipeline.recipes.beatmaps.chart import MANIA, Chart
-from pipeline.recipes.beatmaps.sets import find_sets, is_chart, open_set
+from pipeline.recipes.beatmaps.sets import ARCHIVES, find_sets, is_chart, open_set
 from pipeline.recipes.captions.listings import read_listing
 from pipeline.recipes.captions.pairing import IMAGES, find_listings, find_sidecars
 from pipeline.recipes.files import File
@@ -37,7 +37,7 @@ class Guess(NamedTuple):
 
 def main_data(source: Source) -> tuple[str, list[File]]:
     """Whether a source is mostly `charts`, `images`, `tables` or `texts`, and the files that make it so."""
-    if charts := source.ending(".osu", ".osz"):
+    if charts := source.ending(".osu", *ARCHIVES):
         return "charts", charts
     found = source.named_or_ending(*ENDINGS, *_TEXTS)
     files = [f for f in found if f.location in source.named or not (_NO_DATA.match(f.name) or is_notice(f.name))]

@@ -1,4 +1,4 @@
-"""Beatmap sets, as folders and as `.osz` archives."""
+"""Beatmap sets, as folders and as archives."""
 
 import errno
 import hashlib
@@ -23,6 +23,8 @@ from pipeline.recipes.files import File
 from pipeline.recipes.protocol import Failed, Unit
 from pipeline.recipes.source import Source, is_litter
 
+ARCHIVES = (".osz", ".olz")  # The second is what osu!lazer exports by default.
+
 _AUDIO = (".mp3", ".ogg", ".wav", ".flac")
 _ARCHIVE = "archive"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
@@ -38,7 +40,7 @@ def find_sets(source: Source) -> Iterator[Unit]:
     for file in source.files:
         if is_chart(file.name):
             folders[posixpath.dirname(file.name)].append(file)
-        elif file.name.lower().endswith(".osz"):
+        elif file.name.lower().endswith(ARCHIVES):
             yield Unit(file.name, {_ARCHIVE: file}, prefix=file.name + "/")
     audio = _audio_by_set(source.files, folders)
     for folder, charts in folders.items():

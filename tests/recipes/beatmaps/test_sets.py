@@ -23,13 +23,14 @@ def outcomes(space):
     return space.outcomes()
 
 
-def test_an_archive_gives_the_same_batches_as_its_folder(lenient):
+@pytest.mark.parametrize("ending", [".osz", ".olz"])
+def test_an_archive_gives_the_same_batches_as_its_folder(lenient, ending):
     folder = write_set(lenient.source / "deep/er/set")
     lenient.build()
     expected = lenient.read()
-    write_archive(folder.with_suffix(".osz"), folder)
+    write_archive(folder.with_suffix(ending), folder)
     shutil.rmtree(folder)
-    assert list(outcomes(lenient)) == ["deep/er/set.osz/Easy.osu", "deep/er/set.osz/Hard.osu"]
+    assert list(outcomes(lenient)) == [f"deep/er/set{ending}/{name}.osu" for name in ("Easy", "Hard")]
     assert_same(lenient.read(), expected)
 
 
