@@ -29,7 +29,10 @@ def read_workbook(path: str, wanted: Wanted) -> Iterator[Rows]:
     names, (top, left) = column_names(cells[header]), sheet.start
     grid = {at: row for at, row in enumerate(cells, top) if at > top + header and filled(row)}
     named = {at for at, name in enumerate(names, left) if name}
-    formulas = [each for each in formulas if each.row in grid and each.column in named]
+    formulas = [each for each in formulas if each.row > top + header and each.column in named]
+    unseen = {each.row: [""] * len(names) for each in formulas if not (each.is_calculated or each.row in grid)}
+    grid = dict(sorted((grid | unseen).items())) if unseen else grid
+    formulas = [each for each in formulas if each.row in grid]
     sums = _sums(formulas, grid, left)
     lacking = defaultdict[int, list[Formula]](list)
     for each in (each for each in formulas if not each.is_calculated):

@@ -98,3 +98,14 @@ def test_a_heading_across_columns_is_no_label_and_adds_no_rows(table):
 def test_a_duration_is_seconds(table):
     write(table, [["a", "label"], [timedelta(hours=27), "x"], [timedelta(seconds=90), "y"]]).build()
     assert table.read()["features"].tolist() == [[27 * 3600], [90]]
+
+
+@pytest.mark.parametrize("after", [[], [[7, 8, "y"]]])
+def test_a_row_of_nothing_but_formulas_without_results_is_not_taken_for_an_empty_one(table, after):
+    write(table, [*ROWS, ["=A3+1", "=B3+1", "=C3"], *after])
+    assert "the program that wrote A4" in table.refused()
+
+
+def test_a_row_of_nothing_but_sums_needs_no_results(table):
+    write(table, [*ROWS, ["=SUM(A2:A3)", "=SUM(B2:B3)"]]).build()
+    assert [row["status"] for row in table.ledger().values()] == ["kept", "kept", "excluded"]
