@@ -1,6 +1,7 @@
 """One block of rows as a chunk."""
 
 from collections.abc import Mapping
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.probe import Tally
 from pipeline.recipes.table.rounding import rounded
 from pipeline.recipes.table.schema import Probe, Schema, parses_as, spellings, way_of
+from pipeline.recipes.table.snapshots import left_out
 from pipeline.recipes.tabular.rows import Rows
 from pipeline.recipes.verdicts import Verdicts
 from pipeline.store.fields import MISSING, Fields
@@ -24,9 +26,11 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 def key_kinds(schema: Schema) -> tuple[str, ...]:
-    """The second joins a row to a copy that is rounded, or lacks leading zeros. Changing the first would move rows."""
+    """Changing `row` would move rows. So `rounded` joins a row to a copy that is rounded or lacks leading zeros, and
+    `shared` to one that lacks some columns."""
     names = [schema["id"]] if schema["id"] else schema["numeric"] + schema["categorical"]
-    return ("row", "rounded") if any("rounded" in schema["columns"][name] for name in names) else ("row",)
+    is_rounded = any("rounded" in schema["columns"][name] for name in names)
+    return ("row", *["rounded"] * is_rounded, *["shared"] * bool(left_out(schema)))
 
 
 class FileEncoder:
@@ -146,18 +150,20 @@ class _Block:
             self.verdicts.reject(numbers(ids.is_null()), "failed", f"no id: {schema['id']!r} is empty")
             names = pc.coalesce(ids, pc.binary_join_element_wise("row ", row_numbers, ""))
             return names, {kind: hash_keys(kind, ids if kind == "row" else unpadded(ids)) for kind in key_kinds(schema)}
-        return row_numbers, {kind: self._key(rounding=kind == "rounded") for kind in key_kinds(schema)}
+        return row_numbers, {kind: self._key(kind) for kind in key_kinds(schema)}
 
-    def _key(self, rounding: bool) -> pa.Array:
+    def _key(self, kind: str) -> pa.Array:
         """A sum, so that neither the columns' order nor a new, empty column moves a row."""
         schema, key = self._schema, np.zeros(self._rows.size, np.uint64)
-        for name in (*schema["numeric"], *schema.get("timed", ())):  # Or a late twin would draw early rows into val.
+        rounding, is_left_out = kind != "row", (left_out(schema) if kind == "shared" else set()).__contains__
+        # Without its time, a late twin would draw early rows into val.
+        for name in filterfalse(is_left_out, (*schema["numeric"], *schema.get("timed", ()))):
             values = self.values(name)
             if rounding and "rounded" in schema["columns"][name]:
                 values = rounded(values.clip(-_LARGEST, _LARGEST), schema["columns"][name])
             hashes = mix((values + 0.0).view(np.uint64), schema["columns"][name]["key"])
             np.add(key, hashes, out=key, where=~absent if (absent := np.isnan(values)).any() else True)
-        for name in schema["categorical"]:
+        for name in filterfalse(is_left_out, schema["categorical"]):
             texts, codes = self.categories(name)
             texts = unpadded(texts) if rounding and "rounded" in schema["columns"][name] else texts
             key += present(hash_keys(schema["columns"][name]["key"], texts))[0].take(codes)

@@ -1,7 +1,7 @@
 """The `table` recipe: a record is a row, and so is a sample."""
 
 import re
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice
@@ -19,6 +19,7 @@ from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.partitions import partition_of, with_partition
 from pipeline.recipes.table.probe import Tally, combine, probe_block, probe_file
 from pipeline.recipes.table.schema import Probe, merge_probes, unlabelled
+from pipeline.recipes.table.snapshots import where_telling
 from pipeline.recipes.table.spelling import same_booleans, same_dates, same_numbers, same_times
 from pipeline.recipes.table.totals import without_totals
 from pipeline.recipes.tabular.formats import ENDINGS, ending_of, read_rows, starts_with
@@ -152,6 +153,10 @@ class Table(Recipe[TableOptions], OnePass):
     @property
     def duplicates(self) -> Literal["fail", "first", "last", "impossible"]:
         return self.options.duplicates if self.options.id and not self.serving else "impossible"
+
+    def joining(self, keys: dict[str, pa.ChunkedArray], units: Callable[[], pa.ChunkedArray]) -> None:
+        if "shared" in keys:
+            keys["shared"] = where_telling(keys["shared"], keys["row"], units())
 
     def respelt(self, vocabulary: str, old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
         name = self.schema["label"] if vocabulary == "labels" else vocabulary.removesuffix(" (column)")

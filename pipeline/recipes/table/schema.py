@@ -218,7 +218,10 @@ def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
             columns[name]["folder"] = True
     tallies = [tally for probe in probes.values() for tally in probe["columns"].values() if "folder" not in tally]
     unusual = [kind for kind in _SETTINGS if READINGS[kind][1] in _shown(tallies, kind)]
-    return _roles(columns, values, options) | ({"unusual": unusual} if unusual else {})
+    schema = _roles(columns, values, options)
+    features = () if schema["id"] else schema["numeric"] + schema["categorical"]
+    lacked = [name for name in features if len(places[columns[name]["key"]]) < len(probes)]
+    return schema | {name: found for name, found in (("unusual", unusual), ("lacked", lacked)) if found}
 
 
 def _roles(columns: Schema, values: dict[str, Tally], options: TableOptions) -> Schema:

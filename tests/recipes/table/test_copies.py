@@ -81,3 +81,24 @@ def test_a_file_that_opens_with_whole_numbers_has_no_other_encoded_again(table):
     for name, values in (("a", RANDOM), ("b", np.append(np.zeros(20), RANDOM / 3))):
         pd.DataFrame({"a": values, "label": 0}).to_csv(table.source / f"{name}.csv")
         assert table.build().encoded == 1
+
+
+def snapshots(table, columns, lacked):
+    frame = pd.DataFrame({**columns, "label": [0, 1] * 20})
+    frame[:30].drop(columns=lacked).to_csv(table.source / "a.csv", index=False)
+    frame.to_csv(table.source / "b.csv", index=False)
+    table.build()
+    return [row["group"] for row in table.ledger().values()]
+
+
+@pytest.mark.parametrize("lacked", [["b"], ["c"], ["a", "d"]])
+def test_a_row_shares_its_group_with_its_copy_in_an_export_that_lacks_columns(table, lacked):
+    groups = snapshots(table, {"a": RANDOM, "b": range(40), "c": [f"x{n}" for n in range(40)], "d": 1}, lacked)
+    assert (groups[:30], len(set(groups))) == (groups[30:60], 40)
+
+
+@pytest.mark.parametrize(
+    "columns", [{"kept": ["f", "m"] * 20, "a": RANDOM}, {"kept": [*range(20)] * 2, "a": RANDOM, "b": 1}]
+)
+def test_columns_that_say_too_little_relate_no_rows(table, columns):
+    assert len(set(snapshots(table, columns, list(columns)[1:])[30:])) == 40
