@@ -7,12 +7,12 @@ from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import yaml
 
 from pipeline.build.catalog import KEYS
 from pipeline.build.context import Build
 from pipeline.build.receipts import read_receipts
+from pipeline.build.reusing import best_copies, listed_copies
 from pipeline.errors import StoreError
 from pipeline.store.atomic import sweep
 from pipeline.store.bucket import Listed
@@ -77,7 +77,9 @@ def _garbage(build: Build, files: Files, kept: dict[str, str]) -> Files:
     needed = _files_of(build, kept)
     own = build.table("catalog", "key")["key"].to_pylist() if build.facts("catalog") else []
     keys = pa.array(own + build.recall(KEYS, ["key"])[0], pa.string())
-    needed |= {f.path for each in receipts.values() for f in stored_files(each.filter(pc.is_in(each["key"], keys)))}
+    copies = listed_copies(receipts.values(), keys)
+    gone = {file.path for file in stored_files(copies)} - files.keys()
+    needed |= {file.path for file in stored_files(best_copies(copies, gone))}
     needed |= {name for name, each in receipts.items() if any(file.path in needed for file in stored_files(each))}
 
     def is_garbage(name: str) -> bool:

@@ -11,8 +11,9 @@ from pipeline.build.encoding import encode_units, failure
 from pipeline.build.engines.tasks import run_all
 from pipeline.build.entries import CRASHED, Entry
 from pipeline.build.integrity import damaged
-from pipeline.build.mending import lost_files, mend_versions, naming
+from pipeline.build.mending import lost_files, mend_versions
 from pipeline.build.receipts import read_receipts
+from pipeline.build.reusing import best_copies, listed_copies, repacked
 from pipeline.build.step import Output, TableStep, Write
 from pipeline.errors import count
 from pipeline.store.atomic import sweep
@@ -26,17 +27,9 @@ def _reusable(build: Build, keys: pa.Array) -> tuple[pa.Table, list[str]]:
 
     Also the files that are not.
     """
-    found = [CHUNKS.empty_table().append_column("receipt", pa.array([], pa.int64()))]
-    for number, (_, rows) in enumerate(read_receipts(build.folder)):
-        found.append(rows.append_column("receipt", pa.repeat(number, len(rows))))
-    chunks = pa.concat_tables(found)
-    chunks = chunks.filter(pc.is_in(chunks["key"], keys))
-    harmed = naming(chunks, bad := list(damaged(build, stored_files(chunks))))
-    copies = list(zip(chunks["key"].to_pylist(), chunks["receipt"].to_pylist(), strict=True))
-    lost = {copy for copy, is_harmed in zip(copies, harmed.to_pylist(), strict=True) if is_harmed}
-    chosen = dict(copy for copy in reversed(copies) if copy not in lost)
-    wanted = pa.array([chosen.get(key) == receipt for key, receipt in copies], pa.bool_())
-    return chunks.filter(wanted).drop_columns("receipt"), bad
+    copies = listed_copies((rows for _, rows in read_receipts(build.folder)), keys)
+    bad = list(damaged(build, stored_files(copies)))
+    return repacked(build, best_copies(copies, bad)), bad
 
 
 def _encode(build: Build, units: pa.Table) -> list[Row]:

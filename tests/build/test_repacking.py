@@ -1,0 +1,53 @@
+import shutil
+
+import pytest
+
+from pipeline import open_manifest
+from tests.support.kinds import KINDS, Project
+from tests.support.workspace import assert_same, joined
+
+
+@pytest.fixture(autouse=True)
+def _every_byte_counts(monkeypatch):
+    monkeypatch.setattr("pipeline.build.reusing._LEAST_FREED", 1)
+    monkeypatch.setattr("pipeline.build.collecting.GRACE", -60)
+
+
+def shards(space):
+    return {path.name: path.stat().st_size for path in space.store.glob("shards/*.parquet")}
+
+
+@pytest.mark.parametrize("recipe", KINDS)
+def test_what_is_left_of_a_shard_is_copied_once_and_gc_then_frees_it(tmp_path, recipe):
+    space = Project(tmp_path / "a", recipe).configure({"workers": 1}, checks={"max_shrink": 1})
+    for number in range(20):
+        space.write(f"unit {number}", number)
+    first, whole, old = space.build().version, space.read(), shards(space)
+    for number in range(3, 20):
+        shutil.rmtree(space.source / f"unit {number}")
+    assert space.build().encoded == 0
+    assert_same(joined(open_manifest(f"{space.store}@{first}").split("train").batch(1000).loader()), whole)
+    new = shards(space)
+    space.build()
+    assert shards(space) == new
+    space.pipeline("gc", "--keep", 0)
+    assert new.keys() - old.keys() <= shards(space).keys() < new.keys()
+    clean = Project(tmp_path / "b", recipe)
+    shutil.copytree(space.source, clean.source, dirs_exist_ok=True)
+    assert clean.build().version == space.latest
+    assert_same(space.everything(), clean.everything())
+    assert space.manifest.records(space.manifest.stored.metadata) == clean.manifest.records(
+        clean.manifest.stored.metadata
+    )
+    assert (space.pipeline("verify", "data").exit_code, space.build().encoded) == (0, 0)
+
+
+def test_small_files_that_stay_keep_no_old_copies_of_one_that_grows(table):
+    sizes = []
+    for day in range(8):
+        (table.source / "main.csv").write_text("a,label\n" + "".join(f"{n},x\n" for n in range(20_000 + day)))
+        (table.source / f"{day}.csv").write_text(f"a,label\n{day},y\n")
+        table.build()
+        table.pipeline("gc", "--keep", 0)
+        sizes.append(sum(shards(table).values()))
+    assert sizes[-1] < 1.2 * sizes[0]
