@@ -73,6 +73,11 @@ def listing(items: Sequence[str], limit: int = 5, total: int | None = None, sepa
     return separator.join([*shown, f"and {more:,} more"] if more > 0 else shown)
 
 
+def quoted(value: object) -> str:
+    """A user's value, which may be a whole document."""
+    return repr(value[:60] + "..." if isinstance(value, str) and len(value) > 60 else value)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

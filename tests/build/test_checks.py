@@ -226,6 +226,15 @@ def test_stable_passes_a_new_val_beside_the_same_train(table):
         )
 
 
+@pytest.mark.parametrize(("first", "factor", "passes"), [(300, 1, True), (500, 1, True), (0, 1000, False)])
+def test_stable_tells_new_rows_under_old_numbers_from_an_edited_column(table, first, factor, passes):
+    values = np.random.default_rng(0).integers([10**6, 2], size=(1000, 2))
+    for rows in (values[:500], values[first : first + 500] * [factor, 1]):
+        np.savetxt(table.source / "a.csv", rows, "%d", ",", header="x,label", comments="")
+        verdict = table.configure(split={"val": 0.3}).build().checks["stable"]
+    assert verdict.passed == passes
+
+
 def test_stable_knows_records_that_were_all_renamed(songs):
     songs.build()
     for folder in list(songs.source.iterdir()):
