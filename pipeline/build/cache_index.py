@@ -18,7 +18,7 @@ from pipeline.build.stamps import parts
 from pipeline.build.step import Check, Outcome, Output, TableStep, Verdict, Write
 from pipeline.errors import StoreError, count, listing
 from pipeline.recipes.verdicts import Verdicts
-from pipeline.store.chunks import stored_files
+from pipeline.store.chunks import distinct_files, stored_files
 from pipeline.store.fields import Layout, layouts, packing
 from pipeline.store.hashing import hash_keys
 from pipeline.store.packer import Row
@@ -26,7 +26,8 @@ from pipeline.store.records import KEY, record_reader
 from pipeline.store.runs import expand, offsets
 from pipeline.store.tables import as_arrow, coded, distinct, numbers, or_else, sparing, table_from
 
-_MOST_CELLS = 1_000_000  # Of metadata that is copied here for people to see. The pipeline reads it on demand.
+# Of metadata that is copied here for people to see. The pipeline reads it on demand.
+_MOST_CELLS, _MOST_BYTES = 1_000_000, 32 << 20
 
 
 def _places(units: pa.Table, chunks: pa.Table) -> tuple[Any, Any, Any]:
@@ -123,7 +124,8 @@ def _compute(build: Build, write: Write) -> Output:
     }
     if recipe.unit_is_group:
         columns[KEY + "unit"] = hash_keys("unit", units["unit"]).take(unit)
-    if len(own) * len(build.metadata) <= _MOST_CELLS:
+    stored = sum(file.size for file in distinct_files(chunks["record_file"])[0])
+    if len(own) * len(build.metadata) <= _MOST_CELLS and stored <= _MOST_BYTES:
         for name, values in build.read_metadata(build.metadata.names, as_arrow(chunk), as_arrow(position)).items():
             columns[f"metadata.{name}" if name in ("sample_id", *columns) or name.startswith(KEY) else name] = values
     index = table_from(columns)

@@ -9,16 +9,14 @@ from numpy.typing import NDArray
 
 from pipeline.build.context import Build
 from pipeline.build.records import key_columns
-from pipeline.errors import ConfigError
+from pipeline.errors import ConfigError, quoted
 from pipeline.recipes.verdicts import STATUSES
 from pipeline.store.hashing import Hashes, hash_keys, mix
 from pipeline.store.history import read_history
 from pipeline.store.records import METADATA, Columns, fold, record_reader
 from pipeline.store.runs import Whole
-from pipeline.store.tables import codes_in, distinct, numbers, or_else
+from pipeline.store.tables import codes_in, distinct, numbers, or_else, table_from
 from pipeline.store.version import SPLITS, Version
-
-_CELLS = 20_000_000  # That are read at once.
 
 
 def last_two(build: Build) -> tuple[str, str]:
@@ -44,23 +42,23 @@ def _hashed(name: str, column: pa.ChunkedArray) -> Hashes:
     return or_else(column if column.type == pa.uint64() else hash_keys(name, column), 0)
 
 
+def _summed(table: pa.Table) -> pa.Table:
+    total = np.zeros(len(table), np.uint64)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if not pa.types.is_null(column.type):
+            total += _hashed(fold(name), column)
+    return table_from({"sum": total})
+
+
 def _records(build: Build, version: Version, shared: list[str]) -> _Records:
     recipe, folder = build.recipe_of(version), build.folder
     ledger = folder.table(version.records, ("sample_id", "split", "status", "chunk", "position"))
     chunks, chunk, identity = folder.table(version.chunks), or_else(ledger["chunk"], -1), None
     if recipe.keeps_order:  # A unit is a whole file, so only a row's own values can show that it has changed.
-        read, content = (
-            record_reader(folder, chunks, chunk, or_else(ledger["position"], 0)),
-            np.zeros(len(chunk), np.uint64),
-        )
-        names = [METADATA + name for name in shared]
-        size = max(_CELLS // max(len(chunk), 1), 1)
-        tables = (read(names[at : at + size]) for at in range(0, len(names), size))
-        for name, column in ((name, table[name]) for table in tables for name in table.column_names):
-            if not pa.types.is_null(column.type):
-                content += _hashed(fold(name), column)
+        read = record_reader(folder, chunks, chunk, or_else(ledger["position"], 0), _summed)
+        content = or_else(read([METADATA + name for name in shared])[0], 0) if shared else np.zeros(len(chunk), "u8")
         if recipe.duplicates == "impossible":  # Its id is a row number, which an insertion passes to another row.
-            identity = _hashed("key", read(key_columns(recipe, version.fields)[:1])[0].cast(pa.uint64()))
+            identity = or_else(read(key_columns(recipe, version.fields)[:1])[0], 0)
     else:
         content = np.append(_hashed("key", chunks["key"]), np.uint64(0))[chunk]
     return _Records(ledger[0], codes_in(ledger[1], SPLITS), codes_in(ledger[2], STATUSES), identity, content)
@@ -156,10 +154,12 @@ def _some(first: list[str], count: int) -> dict[str, Any]:
 def _ids(old: list[Any], new: list[Any], limit: int) -> dict[str, Any]:
     before, after = ({value: number for number, value in enumerate(side)} for side in (old, new))
     found = {
-        "added": [repr(value) for value in after if value not in before],
-        "removed": [repr(value) for value in before if value not in after],
+        "added": [quoted(value) for value in after if value not in before],
+        "removed": [quoted(value) for value in before if value not in after],
         "renumbered": [
-            f"{value!r} ({before[value]} to {now})" for value, now in after.items() if before.get(value, now) != now
+            f"{quoted(value)} ({was} to {now})"
+            for value, now in after.items()
+            if (was := before.get(value, now)) != now
         ],
     }
     return {kind: _some(values[:limit], len(values)) for kind, values in found.items()}

@@ -48,19 +48,23 @@ class Columns:
 
 
 def record_reader(
-    folder: DatasetFolder, chunks: pa.Table, chunk: Whole, position: Whole
+    folder: DatasetFolder,
+    chunks: pa.Table,
+    chunk: Whole,
+    position: Whole,
+    shrink: Callable[[pa.Table], pa.Table] = lambda table: table,
 ) -> Callable[[Sequence[str]], pa.Table]:
     """What reads columns of the records at these positions of these chunks.
 
-    They are null where the chunk is -1, or is a unit's failure.
+    They are null where the chunk is -1, or is a unit's failure. `shrink` gets each file's rows as they are read.
     """
     files, file_of_chunk = distinct_files(chunks["record_file"])
     size, takers = len(chunk), list[Callable[[pa.Table], pa.Table]]()
 
     def read(columns: Sequence[str]) -> pa.Table:
         if not files:
-            return pa.table({name: pa.nulls(size) for name in columns})
-        tables = list(threaded(lambda file: folder.table(file, columns), files))
+            return shrink(pa.table({name: pa.nulls(size) for name in columns}))
+        tables = list(threaded(lambda file: shrink(folder.table(file, columns)), files))
         if not takers:
             starts = offsets(np.array([len(table) for table in tables]))[file_of_chunk]
             starts[file_of_chunk >= 0] += numbers(chunks["first_record"].drop_null())
