@@ -3,6 +3,7 @@
 import json
 import shutil
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import datasets
 import duckdb
@@ -66,6 +67,39 @@ def test_an_export_replaces_only_an_export_and_checks_the_disk_first(demos, tmp_
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
     result = demos["table"].pipeline("export", "data", "--to", tmp_path / "new")
     assert (result.exit_code, "1.0 kB free" in result.stderr, (tmp_path / "new").exists()) == (1, True, False)
+
+
+def test_an_interrupted_export_leaves_no_new_train_beside_an_old_val(table, monkeypatch):
+    (table.source / "a.csv").write_text("a,label\n" + "".join(f"{n},x\n" for n in range(40)))
+    export = ("export", "data", "--to", flat := table.root / "flat")
+    table.configure(split={"val": 0.5}).build()
+    table.pipeline(*export)
+    before = {path: path.read_bytes() for path in flat.iterdir()}
+    table.configure(split={"val": 0.5, "seed": 1}).build()
+    monkeypatch.setattr("pipeline.build.progress.Progress.advance", Mock(side_effect=[None, KeyboardInterrupt]))
+    assert table.pipeline(*export).exit_code == 130
+    assert {path: path.read_bytes() for path in flat.iterdir()} == before
+
+
+@pytest.mark.parametrize(("pad", "size"), [("longest", "0.1 kB"), ("fixed", "960.0 kB")])
+def test_an_export_is_sized_by_its_tokens_unless_it_is_padded(tmp_path, pad, size):
+    options = {"tokenizer": "bytes", "seq_len": 40_000, "pad": pad}
+    space = Workspace(tmp_path, recipe="text", options=options, split={"val": 0})
+    (space.source / "a.txt").write_text("short")
+    space.build()
+    assert f"up to {size} " in space.pipeline("export", "data", "--to", tmp_path / "flat").stderr
+
+
+def test_an_export_and_frozen_ids_in_the_source_are_no_data(table):
+    (table.source / "a.csv").write_text("a,label\n1,x\n2,y\n")
+    table.build()
+    table.pipeline("export", "data", "--to", table.source / "flat")
+    table.pipeline("freeze", "data", table.source / "ids.json")
+    result = table.configure(fitted_from="source/ids.json").build()
+    assert (list(table.ledger()), result.facts["catalog"]["not read"]) == (
+        ["a.csv:1", "a.csv:2"],
+        "1 file: flat/train.parquet",
+    )
 
 
 @pytest.mark.parametrize("recipe", OPTIONS)

@@ -12,6 +12,7 @@ from pipeline.assets.orphans import fail_killed_runs
 from pipeline.build import fitted
 from pipeline.build.catalog import source_signature
 from pipeline.build.context import Build
+from pipeline.build.runs import runs_of
 from pipeline.build.steps import STEPS
 from pipeline.config.load import Project, load_project
 from pipeline.errors import PipelineError, printable
@@ -46,10 +47,10 @@ def _if_it_failed(context: dg.SensorEvaluationContext, build: Build) -> dg.RunRe
     runs = context.instance.get_runs(dg.RunsFilter(tags={"dagster/sensor_name": context.sensor_name}), limit=1)
     if not runs or runs[0].status != dg.DagsterRunStatus.FAILURE:
         return None
-    settings = digest([step.code_version(build) for step in STEPS], repr(build.config.checks))
+    settings = digest([step.code_version(build) for step in STEPS], repr(build.config.checks), runs_of(build))
     if runs[0].tags.get(_AGAIN) != settings:
         return dg.RunRequest(tags={_AGAIN: settings})
-    return dg.SkipReason("This sensor's last two builds failed, and neither source nor config has changed since.")
+    return dg.SkipReason("Neither source nor config has changed since this sensor's last two builds, which failed.")
 
 
 def source_sensor(project: Project, name: str, target: Any) -> dg.SensorDefinition:
@@ -92,7 +93,10 @@ def config_sensor(project: Project) -> dg.SensorDefinition:
     def notice(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         fail_killed_runs(context.instance)  # They may fill the queue, so that no run starts and does this.
         if project.is_outdated:
-            raise dg.Failure(f"{project.path} has changed. Runs use it already; reload the definitions for the rest.")
+            raise dg.Failure(
+                f"{project.path}, or a file that it names, has changed. "
+                "Runs use it already; reload the definitions for the rest."
+            )
         return dg.SkipReason("The definitions follow the config.")
 
     return notice

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,12 @@ from pipeline.assets.metadata import headline, metadata
 from pipeline.assets.orphans import alive, fail_killed_runs
 from pipeline.build.context import Build
 from pipeline.build.locks import holding, store_lock
-from pipeline.build.runs import run_step, spec_valid
+from pipeline.build.runs import run_step, runs_of, spec_valid
 from pipeline.build.step import Check, Outcome, Step
 from pipeline.build.steps import STEPS
 from pipeline.config.load import Project, load_project
 from pipeline.errors import ConfigError, PipelineError, printable
 from pipeline.reports.markup import code_block
-from pipeline.store.digests import digest, file_digest
 
 Listener = Callable[[str, str], None]
 """Is told a dataset's name and a line of its progress."""
@@ -55,7 +55,7 @@ class _Turn(ExitStack):
         if known.path not in self._projects:
             project = load_project(known.path) if known.is_outdated else known
             if project is not known:
-                say(f"{known.path.name} has changed since these definitions were loaded; using it as it is now")
+                say("the config has changed since these definitions were loaded; using it as it is now")
             if all(project.config.store != each.config.store for each in self._projects.values()):
                 self._locks.enter_context(holding(store_lock(project.store), say))
             self._projects[known.path] = project
@@ -88,15 +88,11 @@ class DatasetAssets:
     before_each: Callable[[], None] = lambda: None
 
     def all(self) -> list[dg.AssetsDefinition]:
-        return [*map(self._of_step, STEPS), *map(self._of_run, self._runs)]
-
-    @property
-    def _runs(self) -> list[str]:
-        return [name for name, run in self.build.project.config.runs.items() if run.dataset == self.build.name]
+        return [*map(self._of_step, STEPS), *starmap(self._of_run, runs_of(self.build).items())]
 
     @property
     def _ops(self) -> list[str]:
-        keys = [*([self.build.name, step.name] for step in STEPS), *(["runs", name] for name in self._runs)]
+        keys = [*([self.build.name, step.name] for step in STEPS), *(["runs", name] for name in runs_of(self.build))]
         return list(map(op_name, keys))
 
     def _of_step(self, step: Step) -> dg.AssetsDefinition:
@@ -111,14 +107,13 @@ class DatasetAssets:
         )
         return self._define(spec, {c: c.level(self.build) == "block" for c in step.active_checks(self.build)}, step.run)
 
-    def _of_run(self, name: str) -> dg.AssetsDefinition:
-        run = self.build.project.config.runs[name]
+    def _of_run(self, name: str, settings: str) -> dg.AssetsDefinition:
         spec = dg.AssetSpec(
             ["runs", name],
             deps=[dg.AssetKey([self.build.name, "manifest"])],
             description="A training spec, checked and pointed at the dataset's published version.",
             group_name="runs",
-            code_version=digest(run.spec.is_file() and file_digest(run.spec), run.same_tokenizer)[:12],
+            code_version=settings,
             kinds={"yaml"},
         )
         return self._define(spec, {spec_valid: True}, lambda build: run_step(build, name))

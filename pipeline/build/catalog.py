@@ -56,7 +56,11 @@ def sources_of(build: Build) -> dict[str, Source]:
     if config.patterns == [DEMO]:
         return {"": Source([str(demo_source(config.recipe, config.options, build.folder.work))], base)}
     store = build.project.config.store
-    return {split: Source(patterns, base, store, config.patterns) for split, patterns in config.source.items()}
+    sources = {split: Source(patterns, base, store, config.patterns) for split, patterns in config.source.items()}
+    frozen = set(build.project.frozen_files)
+    for source in sources.values():  # It may be the project's own folder.
+        source.files = [file for file in source.files if file.location not in frozen]
+    return sources
 
 
 def _units(build: Build, recipe: Recipe[Any], sources: dict[str, Source]) -> list[tuple[str, Unit]]:

@@ -1,5 +1,6 @@
 """What every step knows of the dataset that it builds."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from pipeline.config.load import Project
 from pipeline.config.models import DEMO, DatasetConfig
 from pipeline.errors import ConfigError, StoreError
 from pipeline.machine import nearest_existing
+from pipeline.recipes.options import as_stored
 from pipeline.recipes.protocol import Recipe, metadata_schema
 from pipeline.recipes.registry import Found, find_recipe
 from pipeline.store.atomic import write_table
@@ -123,9 +125,15 @@ class Build:
         return holding(self.folder.work / "lock", self.say)
 
     def recipe_of(self, version: Version) -> Recipe[Any]:
-        """As it was set when it built that version."""
+        """As it was set when it built that version, but for files that have moved since."""
         try:
             kind = find_recipe(version.recipe, self.project.path.parent).kind
-            return kind(kind.Options.model_validate(version.options), version.schema)
+            today = as_stored(self.config.options) if version.recipe == self.config.recipe else {}
+            moved = {name: today[name] for name in today.keys() & kind.unkeyed if _is_gone(version.options.get(name))}
+            return kind(kind.Options.model_validate(version.options | moved), version.schema)
         except ValueError as error:
             raise ConfigError(f"Version {version.version} was built by the recipe {version.recipe}: {error}") from error
+
+
+def _is_gone(option: object) -> bool:
+    return isinstance(option, str) and os.path.isabs(option) and not os.path.exists(option)

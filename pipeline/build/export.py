@@ -1,7 +1,7 @@
 """A version as flat Parquet: a file for each split, and a row for each sample."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -19,23 +19,25 @@ from pipeline.loading.sequences import Sequences, filled, pack_of
 from pipeline.machine import free_bytes
 from pipeline.store.atomic import replacing
 from pipeline.store.dataset import DatasetFolder
+from pipeline.store.exports import MARK, exported_version
 from pipeline.store.fields import Pack
 from pipeline.store.tables import as_arrow
 from pipeline.store.version import SPLITS, Version
 from pipeline.threads import threaded
 
 _GROUP_BYTES = 16 << 20
-_MARK = b"shardwright.export"
-
-
-def exported_version(path: Path) -> str | None:
-    with suppress(OSError, pa.ArrowException, KeyError, TypeError):
-        return str(pq.read_schema(path).metadata[_MARK].decode())
-    return None
 
 
 def _sample_bytes(version: Version) -> int:
     return sum(field.sample_bytes for field in version.fields.values())
+
+
+def _bytes(samples: Samples) -> int:
+    """Sequences may be far shorter than their fields allow."""
+    unpadded = [field for field in samples.fields.values() if isinstance(field.step, Pack) and not field.step.fixed]
+    tokens = samples.tokens() if unpadded else 0
+    spared = sum(field.sample_bytes // field.shape[0] * (len(samples) * field.shape[0] - tokens) for field in unpadded)
+    return len(samples) * _sample_bytes(samples.version) - spared
 
 
 def export(folder: DatasetFolder, version: Version, to: Path, say: Callable[[str], None]) -> dict[str, Path]:
@@ -43,19 +45,19 @@ def export(folder: DatasetFolder, version: Version, to: Path, say: Callable[[str
     paths = {name: to / f"{name}.parquet" for name in SPLITS}
     for path in (path for path in paths.values() if path.exists() and not exported_version(path)):
         raise ConfigError(f"{path} exists and is not an export. Choose another folder.")
-    total = sum(split.samples for split in version.splits.values())
-    size, free = total * _sample_bytes(version), free_bytes(to)
+    splits = {name: Samples(folder, version, name) for name, split in version.splits.items() if split.samples}
+    total, size, free = sum(map(len, splits.values())), sum(map(_bytes, splits.values())), free_bytes(to)
     say(f"exporting {total:,} samples: up to {in_bytes(size)} before compression, with {in_bytes(free)} free")
     if size > free:
         raise BuildError(
             f"The export may take {in_bytes(size)}, and {to} has {in_bytes(free)} free. Nothing was written."
         )
-    progress, written = Progress(say, "exported", "samples", total), dict[str, Path]()
+    progress, written = Progress(say, "exported", "samples", total), {name: paths[name] for name in splits}
     try:
-        for name, path in paths.items():
-            if name in version.splits and version.splits[name].samples:
-                _write(Samples(folder, version, name), written.setdefault(name, path), progress)
-            else:
+        with ExitStack() as stack:
+            for name, path in written.items():  # Each split lets go of its downloads before the next.
+                _write(splits.pop(name), stack.enter_context(replacing(path)), progress)
+            for path in paths.values():  # An old val beside a new train would leak.
                 path.unlink(missing_ok=True)
     except OSError as error:
         raise BuildError(f"{to} can't be written to: {error}") from error
@@ -79,11 +81,8 @@ def _write(samples: Samples, path: Path, progress: Progress) -> None:
         name = "sample_id" + " (record)" * ("sample_id" in columns)  # A user's field may have that name.
         return pa.table({name: ids.take(as_arrow(holders(ends, chosen))), **columns})
 
-    schema = rows(np.array([len(samples) - 1])).schema.with_metadata({_MARK: version.version})
-    with (
-        replacing(path) as scratch,
-        pq.ParquetWriter(scratch, schema, use_dictionary=False, write_statistics=False) as writer,
-    ):
+    schema = rows(np.array([len(samples) - 1])).schema.with_metadata({MARK: version.version})
+    with pq.ParquetWriter(path, schema, use_dictionary=False, write_statistics=False) as writer:
         for table in threaded(rows, counting(0, len(samples), size), 1):
             writer.write_table(table, len(table))
             progress.advance(len(table))

@@ -69,11 +69,11 @@ def _compute(build: Build, write: Write) -> Output:
         if step.classes:
             counts = sum((census.counts[name] for census in others.values()), counts)
             known = set(state.vocabularies.get(name, train.counts[name]))
-            absent[name] = [str(value) for value in _vocabulary(step, counts) if value in counts and value not in known]
+            absent[name] = [value for value in _vocabulary(step, counts) if value in counts and value not in known]
         if not frozen:
             state.vocabularies[name] = _vocabulary(step, counts)
         elif step.classes:  # A label can't be unknown, so new classes follow the old.
-            state.vocabularies[name] += [value for value in _vocabulary(step, counts) if value not in known]
+            state.vocabularies[name] += absent[name]
     _check_widths(fields, state)
     ids = {name: _ids(steps[name], state.vocabularies[name], text) for name, text in texts.items() if name in steps}
     if ids:
@@ -84,7 +84,7 @@ def _compute(build: Build, write: Write) -> Output:
         "classes": {name: state.vocabularies[name][:50] for name, step in steps.items() if step.classes},
         "missing": _missing([train, *others.values()], delivered),
         "unknown": _unknown(others, state, steps),
-        "_absent": {name: values for name, values in absent.items() if values},
+        "_absent": {name: list(map(str, values)) for name, values in absent.items() if values},
         "_left_out": build.facts("catalog").get("_left_out", [])
         + [c for field in version.fields.values() for c in field.columns if c not in delivered],
         "_fields": fields_to_json(fields),

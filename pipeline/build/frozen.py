@@ -62,7 +62,7 @@ def frozen_state(build: Build) -> State | None:
         return None
     path = build.project.path.parent / written
     try:
-        is_version = VERSION.fullmatch(written) and not path.exists()
+        is_version = not path.exists() and (VERSION.fullmatch(written) or written in build.folder.pins())
         return State.of(build.folder.open(written)) if is_version else _read(path)
     except (ConfigError, StoreError) as error:
         raise ConfigError(f"datasets.{build.name}.fitted_from: {error}") from error
@@ -76,7 +76,7 @@ def _read(path: Path) -> State:
         return TypeAdapter(State).validate_python({name: data.get(name, {}) for name in State._fields})
     except OSError as error:
         raise ConfigError(
-            f"{path} can't be read: {error.strerror}. Expected a version, or a file from `pipeline freeze`."
+            f"{path} can't be read: {error.strerror}. Expected a version, a pin, or a file from `pipeline freeze`."
         ) from error
     except ValidationError as error:
         first = error.errors()[0]
@@ -120,11 +120,13 @@ def thaw(
             shape[0 if fields[name].channels_last else -1] = len(kept)
             result[name] = replace(fields[name], kept=kept, shape=tuple(shape))
     for name in (frozen.vocabularies.keys() & result.keys()) - lookups(result).keys() - spelling.keys():
-        if setting := build.recipe.to_keep_classes():
+        if setting := build.recipe.to_keep_labels(as_classes=True):
             raise ConfigError(f"{origin} has classes for {name!r}, which is now a quantity. Set {setting}.")
     for name, step in lookups(result).items():
         if (values := frozen.vocabularies.get(spelling.get(name, name))) is None:
-            raise ConfigError(f"{origin} has no vocabulary {name!r}.")
+            setting = build.recipe.to_keep_labels(as_classes=False) if step.classes else None
+            advice = f" If that was a quantity, set {setting}." * bool(setting)
+            raise ConfigError(f"{origin} has no vocabulary {name!r}.{advice}")
         if step.classes and values and all(isinstance(value, str) != step.text for value in values):
             if not step.text or set(texts[name].values.to_pylist()).isdisjoint(map(str, values)):
                 raise ConfigError(

@@ -139,7 +139,8 @@ class _Step(Step):
                     catalog.remember_source(build)
                 else:
                     facts["overtaken by"] = folder.latest()
-            return Outcome(name, path, sum(split.samples for split in version.splits.values()), facts, verdicts)
+            made = name if facts["published"] else f"{name} unpublished"  # What reads `latest` has not seen it.
+            return Outcome(made, path, sum(split.samples for split in version.splits.values()), facts, verdicts)
 
 
 STEP: Step = _Step(

@@ -7,9 +7,10 @@ from typing import Any
 import yaml
 
 from pipeline.build.context import Build
-from pipeline.build.export import export, exported_version
+from pipeline.build.export import export
 from pipeline.build.manifest import publishing
-from pipeline.build.step import Check, Outcome, Verdict, keep_verdicts, last_verdicts
+from pipeline.build.step import Check, Outcome, Verdict, keep_verdicts, last_verdicts, remembering_refusal
+from pipeline.config.load import content_of
 from pipeline.config.models import RunConfig
 from pipeline.config.problems import report
 from pipeline.config.specs import RunSpec, value_at, violations
@@ -17,6 +18,7 @@ from pipeline.decoding import decode
 from pipeline.errors import ConfigError
 from pipeline.store.dataset import manifest_name
 from pipeline.store.digests import digest
+from pipeline.store.exports import exported_version
 from pipeline.store.version import Version
 
 
@@ -60,7 +62,7 @@ def _point(build: Build, name: str) -> Outcome:
         raise ConfigError(f"The config no longer has the run {name!r}. Reload the definitions.")
     store = build.project.store
     path = store.where(file := f"runs/{name}.yaml")
-    with build.locked():
+    with build.locked(), remembering_refusal(build, f"runs.{name}"):
         version = build.folder.open("latest" if publishing() else build.facts("fitted").get("_version", "latest"))
         verdicts = {spec_valid.name: spec_valid.judge(build, run, version)}
         keep_verdicts(build, f"runs.{name}", verdicts, [spec_valid.name])
@@ -72,12 +74,18 @@ def _point(build: Build, name: str) -> Outcome:
             pointed = _pointed(spec, _data_paths(build, version), origin).encode()
             store.update(file, lambda _: pointed if build.folder.open().version == version.version else None)
         facts = {"dataset": build.name, "version": version.version, "published": publishing()}
-        return Outcome(digest(version.version, spec), path, version.splits["train"].samples, facts, verdicts)
+        made = digest(version.version, spec, publishing())
+        return Outcome(made, path, version.splits["train"].samples, facts, verdicts)
+
+
+def runs_of(build: Build) -> dict[str, str]:
+    """Each of a dataset's runs, with a digest of its settings."""
+    own = {name: run for name, run in build.project.config.runs.items() if run.dataset == build.name}
+    return {name: digest(content_of(run.spec), run.same_tokenizer)[:12] for name, run in own.items()}
 
 
 def blocked_runs(build: Build) -> list[str]:
-    names = (name for name, run in build.project.config.runs.items() if run.dataset == build.name)
-    return [name for name in names if not all(each["passed"] for each in last_verdicts(build, f"runs.{name}"))]
+    return [name for name in runs_of(build) if not all(each["passed"] for each in last_verdicts(build, f"runs.{name}"))]
 
 
 def _nodes(text: str) -> Any:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from pipeline.build.context import Build
 from pipeline.build.seals import is_sealed, seal, unseal
 from pipeline.build.stamps import Facts, Stamp, StampedWriter, read_stamp
+from pipeline.config.load import content_of
 from pipeline.config.models import Level
 from pipeline.errors import BuildError, ConfigError, PipelineError
 from pipeline.recipes.options import Options, as_stored
@@ -99,7 +100,9 @@ class Step:
         """For the UI: it changes with the code, and with the part of the config that this step is the first to use."""
         used = [getattr(build.config, name) for name in _USES.get(self.name, ())]
         used = [as_stored(each) if isinstance(each, Options) else each for each in used]
-        return digest(_code_version(), build.found.revision, repr(used))[:12]
+        if self.name == "fitted" and build.config.fitted_from:
+            used.append(content_of(build.project.path.parent / build.config.fitted_from))
+        return digest(_code_version(), build.found.revision, build.project.config.store, repr(used))[:12]
 
     def run(self, build: Build) -> Outcome:
         raise NotImplementedError
@@ -115,6 +118,16 @@ def keep_verdicts(build: Build, asset: str, verdicts: dict[str, Verdict], blocki
     is_blocked = any(row["blocking"] and not row["passed"] for row in rows)  # Then the file's time counts too.
     if is_blocked or rows != last_verdicts(build, asset):
         write_json(verdicts_path(build, asset), rows)
+
+
+@contextmanager
+def remembering_refusal(build: Build, asset: str, kind: type[PipelineError] = PipelineError) -> Iterator[None]:
+    try:
+        yield
+    except kind as error:
+        with suppress(OSError):
+            keep_verdicts(build, asset, {_REFUSAL: Verdict(False, str(error))}, [_REFUSAL])
+        raise
 
 
 def verdicts_path(build: Build, asset: str) -> Path:
@@ -138,10 +151,10 @@ class TableStep(Step):
 
     def run(self, build: Build) -> Outcome:
         with build.locked():
-            with self.remembering_refusal(build, ConfigError):  # That an earlier table is stale refuses no input.
+            with remembering_refusal(build, self.name, ConfigError):  # An earlier table that is stale refuses no input.
                 inputs, stamp = self._inputs(build), read_stamp(path := build.table_path(self.name))
             if self.looks_outside or stamp is None or stamp.inputs != inputs or not self._is_sealed(build, stamp):
-                with self.remembering_refusal(build):
+                with remembering_refusal(build, self.name):
                     stamp = self._make(build, inputs)
                 pa.default_memory_pool().release_unused()  # Arrow would keep it from numpy, and the next step.
             verdicts = self.remember(build, {check.name: check.judge(build) for check in self.active_checks(build)})
@@ -168,15 +181,6 @@ class TableStep(Step):
     def check_seal(self, build: Build) -> None:
         if not self._is_sealed(build, self.current(build)):
             raise BuildError(f"{build.name}/{self.name} may be damaged. `pipeline build {build.name}` makes it again.")
-
-    @contextmanager
-    def remembering_refusal(self, build: Build, kind: type[PipelineError] = PipelineError) -> Iterator[None]:
-        try:
-            yield
-        except kind as error:
-            with suppress(OSError):
-                keep_verdicts(build, self.name, {_REFUSAL: Verdict(False, str(error))}, [_REFUSAL])
-            raise
 
     def current(self, build: Build) -> Stamp:
         """The table's stamp, once it and every table before it are known to follow from today's settings."""

@@ -6,7 +6,7 @@ from pipeline.build import cache_index, catalog, fitted, manifest, samples, shar
 from pipeline.build.context import Build
 from pipeline.build.encoding import encode_units
 from pipeline.build.engines.local import Processes
-from pipeline.build.step import Step, TableStep
+from pipeline.build.step import Step, TableStep, remembering_refusal
 from pipeline.errors import ConfigError
 
 STEPS: tuple[Step, ...] = tuple(
@@ -19,7 +19,7 @@ def check_settings(build: Build, remember: bool = False) -> None:
     manifest.publishing()
     for step in STEPS:
         if isinstance(step, TableStep):
-            with step.remembering_refusal(build, ConfigError) if remember else nullcontext():
+            with remembering_refusal(build, step.name, ConfigError) if remember else nullcontext():
                 step.settings(build)
 
 

@@ -1,4 +1,4 @@
-"""`pipeline ui`: runs `dagster dev` on loopback, and reloads it when the config is edited."""
+"""`pipeline ui`: runs `dagster dev` on loopback, and reloads it when the config, or a file that it names, is edited."""
 
 import json
 import os
@@ -9,7 +9,8 @@ import urllib.request
 from contextlib import suppress
 
 from pipeline.assets.home import dagster_home
-from pipeline.config.load import Project, config_digest
+from pipeline.config.load import Project, load_project
+from pipeline.errors import PipelineError
 
 
 def serve(project: Project, port: int) -> int:
@@ -33,8 +34,10 @@ def serve(project: Project, port: int) -> int:
             server.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
             return server.wait(0.5)
-        if (now := config_digest(project.path)) != loaded and _reload(port):
+        if (now := project.digest_now()) != loaded and _reload(port):
             loaded = now
+            with suppress(PipelineError):  # It may now name other files. That costs one more reload.
+                project = load_project(project.path)
 
 
 def _reload(port: int) -> bool:

@@ -13,8 +13,9 @@ from pipeline.config.problems import describe_all, report
 from pipeline.config.yaml_file import read_yaml
 from pipeline.errors import ConfigError, suggest
 from pipeline.recipes.registry import find_recipe
-from pipeline.store.digests import file_digest
+from pipeline.store.digests import digest, file_digest
 from pipeline.store.folders import Folder, open_folder
+from pipeline.store.locations import joined
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,28 @@ class Project:
     path: Path
     config: Config
     digest: str = ""
-    """Of the file, when it was read."""
+    """What `digest_now` was when the file was read."""
 
     @property
     def store(self) -> Folder:
         return open_folder(self.config.store)
 
     @property
+    def frozen_files(self) -> list[str]:
+        """Where each `fitted_from` is, if it names a file."""
+        return [joined(self.path.parent, name) for each in self.config.datasets.values() if (name := each.fitted_from)]
+
+    @property
+    def named_files(self) -> list[str | Path]:
+        """Those that hold further settings."""
+        return [*self.frozen_files, *(run.spec for run in self.config.runs.values())]
+
+    def digest_now(self) -> str:
+        return digest(*map(content_of, (self.path, *self.named_files)))
+
+    @property
     def is_outdated(self) -> bool:
-        return config_digest(self.path) != self.digest
+        return self.digest_now() != self.digest
 
     def dataset(self, name: str) -> DatasetConfig:
         if name not in self.config.datasets:
@@ -38,7 +52,8 @@ class Project:
         return self.config.datasets[name]
 
 
-def config_digest(path: Path) -> str:
+def content_of(path: str | Path) -> str:
+    """A digest, which is empty where there is no such file."""
     with suppress(OSError):
         return file_digest(path)
     return ""
@@ -49,8 +64,8 @@ def load_project(path: str | os.PathLike[str] | None = None) -> Project:
     file = Path(os.path.abspath(os.path.expanduser(path or os.environ.get("PIPELINE_CONFIG") or "pipeline.yaml")))
     if not file.exists():
         raise ConfigError(f"There is no {file}. `pipeline init` writes one; or name another in PIPELINE_CONFIG.")
-    digest = config_digest(file)
-    return replace(project_of(read_yaml(file), file), digest=digest)
+    own, project = content_of(file), project_of(read_yaml(file), file)
+    return replace(project, digest=digest(own, *map(content_of, project.named_files)))
 
 
 def project_of(written: Any, file: Path) -> Project:

@@ -168,6 +168,10 @@ class Samples:
         pieces = self.index["piece"].locate(np.repeat(part, second), expand(first, second)).read()
         return pieces.astype(np.int64), second
 
+    def tokens(self) -> int:
+        """Of all sequences, without padding."""
+        return sum(int(self._places(numbers)[0][:, 2].sum()) for numbers in counting(0, len(self)))
+
     def spread(self, count: int) -> Positions:
         """The numbers of up to this many samples, from all over the split, and the same each time.
 

@@ -175,8 +175,8 @@ class Recipe(ABC, Generic[OptionsT]):
         labels = lookups(self.fields()).get("labels")
         return bool(labels and not labels.always)
 
-    def to_keep_classes(self) -> str | None:
-        """The setting that makes its labels classes, where they are a quantity only by a guess."""
+    def to_keep_labels(self, as_classes: bool) -> str | None:
+        """The setting that makes its labels classes, or a quantity, where they are the other only by a guess."""
         return None
 
     def preview(self, sample: Sample, version: Version) -> dict[str, Cell]:

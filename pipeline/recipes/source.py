@@ -8,7 +8,9 @@ from pathlib import Path
 
 from pipeline.recipes.files import File, Tree
 from pipeline.recipes.versioned import refuse_versioned_tables
+from pipeline.store.exports import exported_version
 from pipeline.store.locations import is_below, is_url, joined
+from pipeline.store.version import SPLITS
 
 _LITTER = {
     *("__MACOSX", "$RECYCLE.BIN", "@eaDir", ".trash", ".thumbnails", ".stversions", ".cache", ".venv"),
@@ -19,6 +21,7 @@ _SIDE_FILE = re.compile(
     r"(?i)(^|/)(dataset[-_](infos?|dict|metadata)\.json|requirements([-_](dev|test))?\.txt"
     r"|((sample[-_]?|gender_)submission[^/]*|submission)\.(csv|tsv|jsonl?|parquet))$"
 )
+_EXPORTS = {f"{split}.parquet" for split in SPLITS}
 
 
 def is_litter(name: str) -> bool:
@@ -83,13 +86,15 @@ class Source:
         swept_up = [file for file in files if file.location not in self._itself]
         refuse_versioned_tables(swept_up, self.root, self.tree)
         aside = {file for file in swept_up if _SIDE_FILE.search(file.name)}
-        aside |= {file for file in swept_up if self._is_saved_state(file)}
+        aside |= {file for file in swept_up if self._is_output(file)}
         self.passed_over |= aside
         return [file for file in files if file not in aside] if aside else files
 
-    def _is_saved_state(self, file: File) -> bool:
-        """Of Hugging Face's `save_to_disk`."""
+    def _is_output(self, file: File) -> bool:
+        """Of `pipeline export`, or the state of Hugging Face's `save_to_disk`."""
         folder, _, name = file.location.rpartition("/")
+        if name in _EXPORTS and not is_url(folder):
+            return bool(exported_version(file.location))
         return name == "state.json" and bool(self.tree.file(f"{folder}/dataset_info.json"))
 
     def precedence(self, file: File) -> tuple[int, list[str | int]]:

@@ -24,7 +24,7 @@ def status(datasets: list[Data]) -> Iterator[str]:
         if "source_changed" in data:
             line += "; source " + {True: "CHANGED since", False: "unchanged", None: "unknown"}[data["source_changed"]]
         yield line + f"; last build BLOCKED by {', '.join(data['blocked_by'])}" * bool(data["blocked_by"])
-        yield from (f"  the run {name} is BLOCKED by spec_valid" for name in data["blocked_runs"])
+        yield from (f"  the run {name} is BLOCKED; `pipeline build` says why" for name in data["blocked_runs"])
         if "error" in data:
             yield f"  {data['error']}"
 

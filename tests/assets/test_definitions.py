@@ -52,13 +52,36 @@ def test_a_change_to_the_config_changes_the_code_version_of_the_asset_that_uses_
     assert [name for name, version in versions().items() if version != before[name]] == ["splits"]
 
 
+@pytest.mark.parametrize(("file", "asset"), [("ids.json", "fitted"), ("spec.yaml", "r")])
+def test_an_edit_to_a_file_that_the_config_names_outdates_the_definitions_and_its_asset(songs, file, asset):
+    songs.configure({"runs": {"r": {"dataset": "data", "spec": "spec.yaml"}}}, fitted_from="ids.json")
+    before = build_definitions(songs.config)
+    (songs.root / file).write_text("{}")
+    with pytest.raises(dg.Failure, match="has changed"):
+        before.resolve_sensor_def("shardwright_config")(dg.build_sensor_context(dg.DagsterInstance.ephemeral()))
+    old, new = (
+        {(spec.key.path[1], spec.code_version) for spec in each.resolve_all_asset_specs()}
+        for each in (before, build_definitions(songs.config))
+    )
+    assert [name for name, _ in new - old] == [asset]
+
+
+def test_publishing_after_a_dry_run_is_news_to_the_assets_that_follow(songs, monkeypatch):
+    def data_version(publish):
+        monkeypatch.setenv("PIPELINE_PUBLISH", publish)
+        result = build_definitions(songs.config).resolve_job_def("build_data").execute_in_process()
+        return result.asset_materializations_for_node("data__manifest")[0].tags["dagster/data_version"]
+
+    assert data_version("0") != data_version("1") == songs.latest
+
+
 def test_loaded_definitions_never_ignore_an_edited_config(songs):
     definitions = build_definitions(songs.config)
     songs.configure(filter=[["overall_difficulty", ">", 6]])
     assert (
         metadata_of(definitions.resolve_job_def("build_all").execute_in_process(), "samples")["excluded records"] == 6
     )
-    with pytest.raises(dg.Failure, match=r"pipeline\.yaml has changed"):
+    with pytest.raises(dg.Failure, match=r"pipeline\.yaml, or a file that it names, has changed"):
         definitions.resolve_sensor_def("shardwright_config")(dg.build_sensor_context(dg.DagsterInstance.ephemeral()))
 
 

@@ -132,3 +132,20 @@ def test_stable_sees_ids_change_under_a_header_in_another_case(table):
         (table.source / "a.csv").write_text(rows)
         verdict = table.build().checks["stable"]
     assert "id 2 was 'b' and is 'a'" in verdict.message
+
+
+def labelled(table, labels):
+    (table.source / "a.csv").write_text("a,label\n" + "".join(f"{at},{each}\n" for at, each in enumerate(labels)))
+    return table.configure(checks={"max_shrink": 1})
+
+
+def test_fitted_from_takes_a_pin_and_adds_no_class_that_no_row_has(table):
+    labelled(table, [1, 2]).build()
+    table.pipeline("pin", "data", "served")
+    labelled(table, [1, 1]).configure(fitted_from="served").build()
+    assert table.manifest.vocab("labels") == [1, 2]
+
+
+def test_a_frozen_quantity_that_now_looks_like_classes_names_the_setting(table):
+    version = labelled(table, range(40)).build().version
+    assert "set `task: regression`" in labelled(table, range(5)).configure(fitted_from=version).refused()

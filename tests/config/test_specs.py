@@ -6,6 +6,7 @@ from pipeline import load_bundle
 from pipeline.build.context import Build
 from pipeline.build.runs import run_step
 from pipeline.config.load import load_project
+from pipeline.errors import BuildError
 from tests.support.workspace import Workspace
 
 SPEC = {
@@ -115,6 +116,15 @@ def test_a_run_is_held_against_its_data_and_then_points_at_an_export(space):
     )
     assert len(pd.read_parquet(spec["data"]["val"])) == load_bundle(space.store).val_sample_count
     assert space.pipeline("validate", "--spec", "store/runs/my-run.yaml").exit_code == 0
+
+
+def test_status_tells_of_a_run_whose_export_was_refused(space, monkeypatch):
+    write_spec(space, {})
+    with_run(space, same_tokenizer=False).build()
+    monkeypatch.setattr("pipeline.build.export.free_bytes", lambda path: 0)
+    with pytest.raises(BuildError, match="Nothing was written"):
+        run_step(Build(load_project(space.config), "data"), "my-run")
+    assert "the run my-run is BLOCKED" in space.pipeline("status").stdout
 
 
 def test_a_run_on_other_data_points_at_the_manifest(space):

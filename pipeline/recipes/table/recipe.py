@@ -168,8 +168,8 @@ class Table(Recipe[TableOptions], OnePass):
         label = [self.options.label] if super().holds_classes(column) else []
         return fold(column) in map(fold, (*label, *self.options.categorical))
 
-    def to_keep_classes(self) -> str | None:
-        return None if self.options.task else "`task: multiclass`"
+    def to_keep_labels(self, as_classes: bool) -> str | None:
+        return None if self.options.task else f"`task: {'multiclass' if as_classes else 'regression'}`"
 
     def describe(self) -> dict[str, str]:
         schema = self.schema

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerFast
 
 from pipeline.recipes.text.templates import written
-from pipeline.recipes.text.tokenizers import open_tokenizer
+from pipeline.recipes.text.tokenizers import open_tokenizer, same_tokenizer
 from tests.support.workspace import Workspace
 
 # As reasoning models' templates do, it writes thoughts in the last turn only.
@@ -236,6 +236,14 @@ def test_a_template_gets_its_date_from_the_options_and_not_from_the_clock(space,
     (space.root / "letters/chat_template.jinja").write_text("{{ strftime_now('%Y') }}" + TEMPLATE)
     space.configure(options={"tokenizer": "letters", **options})
     assert learned(space, {"prompt": "a", "completion": "b"})[0].startswith(f"{year}U:a")
+
+
+def test_a_version_finds_its_tokenizer_after_that_has_moved(space):
+    learned(space, {"prompt": "q", "completion": "a"})
+    (space.root / "letters").rename(space.root / "moved")
+    same_tokenizer.cache_clear()
+    space.configure(options={"tokenizer": "moved"}).pipeline("show", "data", "--html", page := space.root / "a.html")
+    assert ("a$" in page.read_text(), "Error" in page.read_text()) == (True, False)
 
 
 def test_a_tokenizer_that_splits_special_tokens_is_another_one(space):
