@@ -1,5 +1,6 @@
 """`pipeline gc`: deletes old versions, and the shards that nothing needs."""
 
+import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -25,6 +26,9 @@ from pipeline.store.version import VERSION
 GRACE = 7 * 86_400
 FRESH = 86_400
 """Seconds for which a file in a bucket stays, since a build on another host may be about to use it."""
+
+_OURS = re.compile(r"shards/([0-9a-f]{16}(\.records)?|receipts/(sha256-)?[0-9a-f]+)\.parquet")
+"""A store may have been put where a user's own folder of that name lies."""
 
 Files = dict[str, Listed]
 
@@ -85,7 +89,7 @@ def _garbage(build: Build, files: Files, kept: dict[str, str]) -> Files:
     def is_garbage(name: str) -> bool:
         home, second, *_ = name.split("/")
         if home == "shards":
-            return name.endswith((".parquet", ".tmp")) and name not in needed
+            return bool(_OURS.fullmatch(name)) and name not in needed
         return bool(VERSION.fullmatch(second)) and second not in kept
 
     return {name: each for name, each in files.items() if not _is_fresh(build, each) and is_garbage(name)}

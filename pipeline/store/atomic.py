@@ -77,7 +77,7 @@ def copy(source: Path, path: Path) -> None:
 
 def sweep(folder: Path) -> None:
     """Deletes the scratch files of writers that were killed. Nothing may be writing there."""
-    for path in folder.glob(".*.tmp"):
+    for path in folder.glob(f".{'[0-9a-f]' * 32}.tmp"):
         path.unlink(missing_ok=True)
 
 

@@ -270,3 +270,12 @@ def test_gc_removes_nothing_where_a_pinned_version_has_lost_its_manifest(table):
 def test_a_url_is_no_place_to_write(table, words):
     result = table.pipeline(*words, "s3://bucket/out")
     assert (result.exit_code, "not a URL" in result.stderr) == (2, True)
+
+
+def test_gc_deletes_no_file_that_no_build_wrote(table):
+    write(table, "1,a,x").build()
+    own = [table.store / name for name in ("shards/part-0.parquet", "shards/.notes.tmp", ".notes.tmp")]
+    for path in own:
+        path.write_text("mine")
+    assert table.pipeline("gc", "--keep", 0).exit_code == 0
+    assert all(path.exists() for path in own)
