@@ -176,6 +176,8 @@ def _compute(build: Build, write: Write) -> Output:
         "bytes": sum(row["bytes"] for row in rows),
         **seen,
         "_start": start,
+        # An index may name files that have gone.
+        "_present": sum(not row["files"] or any(file["sha256"] for file in row["files"]) for row in rows),
         "_measure": "bytes" if all(row["bulk"] for row in rows) else "units",
     }
     try:
@@ -209,13 +211,16 @@ def _source_identities(build: Build) -> list[str]:
     return [digest(build.config.recipe, patterns) for patterns in (written, resolved)]
 
 
+def _held(facts: Facts) -> dict[str, int]:
+    return {"units": facts["_present"], "bytes": facts["bytes"]}
+
+
 def remember_source(build: Build) -> None:
     """Notes what the source holds, for `source_present` to compare with. No version names its source."""
     facts = build.facts("catalog")
     held = {
         "source": _source_identities(build),
-        "units": facts["units"],
-        "bytes": facts["bytes"],
+        **_held(facts),
         "content": facts["_content"],
     }
     build.folder.files.write("source.json", as_json(held))
@@ -243,7 +248,7 @@ def source_present(build: Build) -> Verdict:
     """The source is there, is not empty, and has not shrunk by more than `checks.max_shrink` since the last
     published version."""
     facts, limit = build.facts("catalog"), build.config.checks.max_shrink
-    now, before = facts[facts["_measure"]], _held_before(build, facts["_measure"])
+    now, before = _held(facts)[facts["_measure"]], _held_before(build, facts["_measure"])
     if missing := facts["_missing"]:
         return Verdict(False, f"Nothing is at {listing(missing)}. Check `source`, and that its drive is there.")
     if not facts["units"]:

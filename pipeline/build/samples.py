@@ -131,7 +131,11 @@ def _unreadable(build: Build, ledger: pa.Table) -> list[str]:
 def _worst_units(build: Build, units: pa.ChunkedArray, kept: Any, failed: Any) -> dict[str, list[int]]:
     names, unit = distinct(units)
     bad, size = np.bincount(unit, failed), np.bincount(unit, kept | failed)
-    share = bad / np.maximum(size, 1) * (size >= build.config.checks.min_unit_records) * numbers(names.is_valid())
+    listed = build.table("catalog", "unit", "files")
+    has_files = numbers(pc.list_value_length(listed["files"])) > 0
+    # One without files, among others that have some, only gathers what an index says is broken.
+    judged = numbers(pc.is_in(names, listed["unit"].filter(has_files | ~has_files.any()).combine_chunks()))
+    share = bad / np.maximum(size, 1) * (size >= build.config.checks.min_unit_records) * judged
     worst = (at for at in np.argsort(-share, kind="stable")[:5].tolist() if share[at])
     return {f"records of {names[at]}": [int(bad[at]), int(size[at])] for at in worst}
 

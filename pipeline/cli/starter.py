@@ -9,6 +9,7 @@ from typing import Any
 from pipeline.cli.ready_made import has_split_names, ready_made
 from pipeline.cli.recognising import columns_of, guess, main_data
 from pipeline.config.models import DEMO
+from pipeline.config.script import DEFAULT_INDEX
 from pipeline.errors import ConfigError, listing, printable
 from pipeline.recipes.captions.pairing import IMAGES
 from pipeline.recipes.files import File, Tree
@@ -56,6 +57,8 @@ def _shown(path: str, home: Path) -> str:
 
 
 def _recognise(path: str, home: Path) -> Lines:
+    if Tree().file(joined(path, DEFAULT_INDEX)):
+        path = next(filter(Tree().file, (joined(path, name) for name in ("configs/train.yaml", "train.yaml"))), path)
     if path.lower().endswith((".yaml", ".yml")) and Tree().file(path):
         warning = "your scripts carried on past failures; `block` stops a build when over 5% fail"
         return [

@@ -13,6 +13,8 @@ from pipeline.errors import PipelineError
 from pipeline.recipes.files import local_copy
 from pipeline.recipes.options import Location, locate
 
+DEFAULT_INDEX = "data/cache/train_cache/cache_index.csv"
+
 _Path = Annotated[
     Location, BeforeValidator(lambda text: str(text).replace("\\", "/") if isinstance(text, str | Path) else text)
 ]
@@ -26,7 +28,7 @@ class _Part(Section):
 
 
 class _Cache(_Part):
-    cache_index_path: _Path = Field(default="data/cache/train_cache/cache_index.csv")
+    cache_index_path: _Path = Field(default=DEFAULT_INDEX)
 
 
 class _Split(_Part):
@@ -72,7 +74,7 @@ def with_script_settings(dataset: dict[str, Any], info: ValidationInfo) -> dict[
     root = locate(own["options"]["root"], info) if own["options"].get("root") else root
     model = _Script if own["split"].get("method", "files") == "files" else _WithoutSplit
     try:
-        script = model.model_validate(read_yaml(Path(local_copy(file))), context={"base": root})
+        script = model.model_validate(read_yaml(Path(local_copy(file)), foreign=True), context={"base": root})
     except ValidationError as error:
         raise ValueError(report(file, describe_all(error))) from None
     except PipelineError as error:

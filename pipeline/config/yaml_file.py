@@ -1,5 +1,6 @@
 """Reads YAML without guessing types."""
 
+import re
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from pipeline.recipes.options import Unquoted
 _MOST_BYTES = 4 << 20
 _MOST_LEVELS = 64
 _MOST_VALUES = 200_000
+_NEEDS_QUOTES = re.compile(r"[-:,[]\s*(!=|>=?\s*,|\*\W)")
 
 
 class _Loader(yaml.SafeLoader):
@@ -64,18 +66,26 @@ _Loader.add_constructor("unquoted", lambda _, node: Unquoted(node.value))
 _Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)  # type: ignore[type-var]
 
 
-def read_yaml(path: Path) -> Any:
+class _ForeignLoader(_Loader):
+    """Another program's tags, such as `!include`, give a value that no setting takes."""
+
+
+_ForeignLoader.add_constructor(None, lambda _, node: {node.tag})  # type: ignore[arg-type]
+
+
+def read_yaml(path: Path, foreign: bool = False) -> Any:
     try:
         with path.open("rb") as file:
             if len(data := file.read(_MOST_BYTES + 1)) > _MOST_BYTES:
                 raise ConfigError(f"{path} is too large: the limit for YAML is {_MOST_BYTES:,} bytes.")
-        return yaml.load(text := decode(data), _Loader)
+        return yaml.load(text := decode(data), _ForeignLoader if foreign else _Loader)
     except OSError as error:
         raise ConfigError(f"{path} can't be read: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         written = "".join(text.split("\n")[line : line + 1]).strip()
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint = hint or " A value that starts with !, > or * needs quotes." * bool(_NEEDS_QUOTES.search(written))
         raise ConfigError(f"{path}, line {line + 1}: {error.problem}.{hint}\n  {written[:200]}") from error
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError) as error:
         raise ConfigError(f"{path} is not YAML: {error}") from error

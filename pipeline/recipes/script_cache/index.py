@@ -23,6 +23,8 @@ PATHS = ("osu_path", "audio_path")
 
 _REQUIRED = ("sample_id", "shard_path", "valid")
 _ABSOLUTE = re.compile("([a-z]:)?/")
+_DIFFICULTY = re.compile(r"(?<=\)) \[[^/]*\]\.osu$")
+_MOST_CHARTS = 40
 
 
 def _rows(index: str) -> Iterator[dict[str, str]]:
@@ -88,6 +90,16 @@ def _name_songs(entries: list[dict[str, str]]) -> None:
     for entry, song in zip(entries, songs, strict=True):
         ends = (song[slash.end() :] for slash in re.finditer("/", song)) if _ABSOLUTE.match(song) else ()
         entry["song"] = next((end for end in ends if end in relative), song)
+    _name_by_charts([each for each in entries if each["osu_path"] and not each["song"]])
+
+
+def _name_by_charts(entries: list[dict[str, str]]) -> None:
+    """A folder of a few charts is a set. In a larger one, a chart's name has its song's before its difficulty."""
+    charts = [caseless(posixpath.normpath(each["osu_path"])) for each in entries]
+    sizes = Counter(map(posixpath.dirname, charts))
+    for entry, chart in zip(entries, charts, strict=True):
+        is_set = sizes[folder := posixpath.dirname(chart)] <= min(_MOST_CHARTS, len(charts) / 2)
+        entry["song"] = f"{folder}/" if is_set else _DIFFICULTY.sub("", chart)
 
 
 def read_vocabulary(path: str | None) -> dict[str, Any]:

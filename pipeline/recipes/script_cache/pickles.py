@@ -21,8 +21,19 @@ _STORAGES = {
     "Int": "i4",
     "Short": "i2",
     "Byte": "u1",
+    "Char": "i1",
+    "BFloat16": "bfloat16",
     "Bool": "?",
 }
+_IGNORED = ("datetime.datetime", "datetime.date", "datetime.timedelta", "datetime.timezone")
+_IGNORED_BUILT_IN = ("range", "xrange", "list", "dict", "int", "long", "float")  # Most as a defaultdict's factory.
+
+
+def _values(data: bytes, dtype: str, offset: int = 0) -> Any:
+    """numpy lacks bfloat16, which is the upper half of a float32."""
+    if dtype == "bfloat16":
+        return (np.frombuffer(data, "u2", offset=offset).astype("u4") << 16).view("f4")
+    return np.frombuffer(data, dtype, offset=offset)
 
 
 def _tensor(storage: Any, offset: int, shape: Any, strides: Any, *rest: Any) -> Any:
@@ -41,11 +52,15 @@ def _inline_storage(data: bytes) -> Any:
     """How a tensor's values are pickled outside `torch.save`: five pickles, a count of 8 bytes, and the values."""
     stream = io.BytesIO(data)
     *_, dtype, _ = [_Unpickler(stream, lambda dtype, key: dtype).load() for _ in range(5)]
-    return np.frombuffer(data, dtype, offset=stream.tell() + 8)
+    return _values(data, dtype, stream.tell() + 8)
 
 
 def _path(*parts: str) -> str:
     return "/".join(parts)
+
+
+def _nothing(*ignored: Any) -> None:
+    """For what a script may keep beside its samples."""
 
 
 # Stand-ins, wherever the real thing could be made to do more than hold values.
@@ -61,6 +76,10 @@ _ALLOWED: dict[str, Any] = {
     "torch.storage._load_from_bytes": _inline_storage,
     "torch.Size": tuple,
     "collections.Counter": dict,
+    "collections.defaultdict": lambda *factory: {},
+    "collections.deque": lambda items=(), most=None: list(items),
+    **dict.fromkeys(_IGNORED, _nothing),
+    **{f"{home}.{name}": _nothing for home in ("builtins", "__builtin__") for name in _IGNORED_BUILT_IN},
     **{f"{home}.{kind}Path": _path for home in ("pathlib", "pathlib._local") for kind in ("Posix", "Windows")},
     **{f"torch.{name}Storage": dtype for name, dtype in _STORAGES.items()},
     **{f"{home}.{kind.__name__}": kind for home in ("builtins", "__builtin__") for kind in (set, frozenset, complex)},
@@ -85,7 +104,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _member(archive: zipfile.ZipFile, folder: str, dtype: str, key: str) -> Any:
-    return np.frombuffer(archive.read(f"{folder}data/{key}"), dtype)
+    return _values(archive.read(f"{folder}data/{key}"), dtype)
 
 
 def read_records(path: str) -> list[Any]:

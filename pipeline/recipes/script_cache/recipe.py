@@ -38,7 +38,7 @@ class ScriptOptions(Options):
 
 class ScriptCache(Recipe[ScriptOptions]):
     Options = ScriptOptions
-    revision = 3
+    revision = 4
     keys = ("audio",)
     metadata = _METADATA
     unkeyed = ("root", "index", "vocab")

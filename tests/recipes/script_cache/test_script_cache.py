@@ -1,7 +1,8 @@
 import json
 import os
 import zipfile
-from collections import Counter
+from collections import Counter, defaultdict, deque
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from tests.support.scripts import (
     read_plainly,
     record,
     write_cache,
+    write_csv,
+    write_project,
     write_shard,
 )
 from tests.support.workspace import Workspace, assert_same, joined
@@ -207,3 +210,56 @@ def test_status_sees_the_vocabulary_and_the_split_files_change(cache, file, old,
     assert cache.report("status")[0]["source_changed"] is False
     edit(cache.source / file, old, new)
     assert cache.report("status")[0]["source_changed"] is True
+
+
+def many(cache, count, shards=1, invalid=0):
+    names, random = [f"r{n}" for n in range(count)], np.random.default_rng(0)
+    for at in range(shards):
+        write_shard(cache.source / f"{at}.pt", [record(name, [pair(random)]) for name in names[at::shards]])
+    index = [[name, f"{at % shards}.pt", at >= invalid, "", name] for at, name in enumerate(names)]
+    write_project(cache.source, index, names[::2], names[1::2])
+    return names
+
+
+def test_source_present_blocks_where_most_shards_have_gone(cache):
+    many(cache, 8, shards=4)
+    cache.build()
+    for at in range(1, 4):
+        (cache.source / f"{at}.pt").unlink()
+    assert "holds 1 unit, and held 4" in cache.blocked("source_present")
+
+
+def test_rows_that_the_index_calls_invalid_count_towards_the_whole_alone(cache):
+    many(cache, 100, invalid=4)
+    assert cache.configure(checks={"min_unit_records": 4}).build().checks["failure_count"].passed
+
+
+@pytest.mark.parametrize("path", ["Songs\\{song}\\{chart}.osu", "raw/A - {song} (me) [{chart} [7K]].osu"])
+def test_without_an_audio_path_a_sets_charts_share_a_group(cache, path):
+    rows = [[name, "0.pt", True, path.format(song=at // 3, chart=at)] for at, name in enumerate(many(cache, 9))]
+    write_csv(
+        cache.source / "data/cache/train_cache/cache_index.csv", ["sample_id", "shard_path", "valid", "osu_path"], rows
+    )
+    assert "in 3 groups" in cache.blocked("no_leakage")
+
+
+@pytest.mark.parametrize("name", ["a.pt", "a.npz"])
+def test_narrow_tensors_and_usual_containers_are_read(tmp_path, name):
+    values = [torch.tensor([-2, 3], dtype=kind) for kind in (torch.int8, torch.bfloat16)]
+    beside = [datetime.now(UTC), range(3)]
+    write_shard(tmp_path / name, [{"values": deque(values, 5), "counts": defaultdict(list, a=[1]), "beside": beside}])
+    (found,) = read_records(str(tmp_path / name))
+    assert ([each.tolist() for each in found["values"]], found["counts"]) == ([[-2, 3]] * 2, {"a": [1]})
+
+
+def test_another_programs_tag_matters_only_on_a_key_that_is_read(cache):
+    edit(script := cache.source / "configs/train.yaml", "lr: 1e-4", "kind: !!python/name:torch.optim.Adam ''")
+    cache.build()
+    edit(script, "./vocab.json", "!ENV VOCAB")
+    assert "vocab.path: got {'!ENV'}" in cache.refused()
+
+
+def test_init_knows_a_scripts_project_by_its_folder(cache, monkeypatch):
+    cache.config.unlink()
+    monkeypatch.chdir(cache.root)
+    assert "source: source/configs/train.yaml" in cache.pipeline("init", "source").output
