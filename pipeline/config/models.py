@@ -22,7 +22,7 @@ from pipeline.recipes.options import ConfigPath, Expanded, ExpandedLocal, Locati
 from pipeline.recipes.protocol import metadata_schema
 from pipeline.recipes.registry import BUILT_IN, Found, find_recipe
 from pipeline.store.dataset import NAME
-from pipeline.store.locations import bucket_and_key, is_url
+from pipeline.store.locations import bucket_and_key, is_url, joined
 from pipeline.store.records import Columns
 from pipeline.store.version import SPLITS
 
@@ -70,13 +70,16 @@ class SplitConfig(Section):
     @model_validator(mode="after")
     def _fits_the_method(self) -> Self:
         given = {name for name in self.model_fields_set if getattr(self, name) is not None}
+        problems = []
         for name in sorted(given - _METHODS[self.method] - {"method", "group_by"}):
             methods = " or ".join(method for method, names in _METHODS.items() if name in names)
-            raise ValueError(f"{name} needs method: {methods}, and the method is {self.method}")
-        for name in {"column", "train_path"} & _METHODS[self.method] - given:
-            raise ValueError(f"method: {self.method} needs {name}")
+            problems.append(f"{name} needs method: {methods}, and the method is {self.method}")
+        lacking = {"column", "train_path"} & _METHODS[self.method] - given
+        problems += [f"method: {self.method} needs {name}" for name in lacking]
         if self.val + self.test >= 1:
-            raise ValueError("val and test must add up to less than 1, to leave something for train")
+            problems.append("val and test must add up to less than 1, to leave something for train")
+        if problems:
+            raise ValueError("; ".join(problems))
         return self
 
 
@@ -196,10 +199,9 @@ class DatasetConfig(Section):
                 raise ValueError(f"the source comes already split, so method: {split.method} has nothing to decide")
             for name in sorted(source.keys() & split.model_fields_set):
                 raise ValueError(f"the source comes with its own {name}; remove split.{name}")
-        if (columns := _known_metadata(info)) is not None:
-            for name in split.columns:
-                if Columns(columns).find(name) is None:
-                    raise ValueError(f"there is no column {name!r}. {suggest(name, columns)}")
+        columns = _known_metadata(info)
+        if columns is not None and (unknown := [name for name in split.columns if not Columns(columns).find(name)]):
+            raise ValueError(" ".join(f"there is no column {name!r}. {suggest(name, columns)}" for name in unknown))
         return split
 
     @field_validator("options", mode="plain")
@@ -276,6 +278,16 @@ class Config(Section):
             if "runs" in map(str.lower, datasets):
                 raise ValueError("a dataset is named runs too; rename it")
         return runs
+
+    @field_validator("datasets")
+    @classmethod
+    def _beside_their_sources(cls, datasets: dict[str, DatasetConfig], info: ValidationInfo) -> Any:
+        for name, dataset in datasets.items() if "store" in info.data else ():
+            folder = joined(info.data["store"], name)
+            sources = {joined((info.context or {})["base"], pattern.rstrip("*/")) for pattern in dataset.patterns}
+            if sources & {folder, f"{folder}/shards"}:
+                raise ValueError(f"{name} would be stored in its own source, {folder}. Rename it, or change `store`")
+        return datasets
 
     @field_validator("datasets", "runs")
     @classmethod

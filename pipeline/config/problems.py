@@ -38,6 +38,8 @@ def _describe(error: ErrorDetails, known_keys: KnownKeys) -> str:
     path, value = ".".join(keys) or "the file", error["input"]
     if error["type"] == "missing":
         return f"{path}: is required"
+    if error["type"] == "extra_forbidden" and keys[-2:] == ["split", "train"]:
+        return f"{path}: unknown key. Remove it: train gets what val and test leave."
     if error["type"] == "extra_forbidden":
         return f"{path}: unknown key. {suggest(keys[-1], known_keys(keys[:-1]))}"
     allowed = _ALLOWED.get(error["type"]) or error["msg"].removeprefix("Value error, ").removeprefix("Input ")

@@ -57,6 +57,8 @@ class Split:
     def batch(self, size: int, drop_last: bool = False) -> "Split":
         if self._chain.batch_size is not None:
             raise ValueError(f"This chain already has batch({self._chain.batch_size}), and can have only one.")
+        if drop_last not in (True, False):
+            raise ValueError(f"drop_last must be True or False, got {drop_last!r}.")
         return self._with("batch", batch_size=checked("batch_size", size), drop_last=drop_last)
 
     def map(self, fn: Callable[..., Any]) -> "Split":

@@ -98,6 +98,8 @@ class DatasetFolder:
         if (name := self.latest() if version == "latest" else version) is None:
             if not self.files.exists():
                 raise StoreError(f"There is no dataset at {self}. Check the path, or run `pipeline build`.")
+            for latest in self.files.local.glob("*/latest"):
+                raise StoreError(f"{self} is a whole store. Name one of its datasets, such as {latest.parent}.")
             raise StoreError(f"{self} has no published version. Run `pipeline build`.")
         if (found := self.find(name)) is None:
             known = listing([*self.pins(), *self.versions()], 10) or "none"

@@ -8,6 +8,7 @@ from typing import Any
 from pipeline.errors import suggest
 
 MINIMUM = {"batch_size": 1, "num_workers": 0, "prefetch_factor": 1, "shuffle_buffer": 1}
+_OTHERS = ("device", "rank", "world_size", "seed", "drop_last", "resume")  # That `load_bundle` takes beside them.
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class LoaderSettings:
 
 def checked(name: str, value: Any) -> Any:
     if name not in (known := vars(LoaderSettings())):
-        raise TypeError(f"{name!r} is not a loader setting. {suggest(name, [*known, 'device', 'rank', 'world_size'])}")
+        raise TypeError(
+            f"{name!r} is not a loader setting. {suggest(name, [*known, *(each for each in _OTHERS if each != name)])}"
+        )
     if name not in MINIMUM:
         if not isinstance(value, bool):
             raise ValueError(f"{name} must be True or False, got {value!r}.")

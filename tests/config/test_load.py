@@ -88,3 +88,26 @@ def test_all_errors_come_at_once_with_key_value_and_what_is_allowed(load):
 def test_junk_is_an_error_and_never_a_default(load, text, message):
     with pytest.raises(ConfigError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("    split: {train: 0.8}", "train gets what val and test leave"),
+        ("    split: {column: title, stratify: title}", "column needs method.*; stratify needs method"),
+        ("    split: {group_by: [artis, titel]}", "'artist'.*'title'"),
+        ("    filter: [[notes, >=, 6]]", "needs quotes"),
+        ("    filter: [[notes, !=, 6]]", "needs quotes"),
+        ("    schedule: */5 * * * *", "needs quotes"),
+    ],
+)
+def test_a_usual_mistake_is_named(load, text, message):
+    with pytest.raises(ConfigError, match=message):
+        load(MINIMAL + text)
+
+
+@pytest.mark.parametrize("source", ["data/d", "./data/d/*", "data/d/shards/"])
+def test_a_dataset_is_not_stored_in_its_own_source(load, source):
+    with pytest.raises(ConfigError, match="stored in its own source"):
+        load("store: data\n" + MINIMAL.replace("songs", source))
+    assert load("store: data\n" + MINIMAL.replace("songs", "data/raw")).datasets["d"].patterns == ["data/raw"]

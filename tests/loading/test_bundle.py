@@ -172,3 +172,12 @@ def test_reading_works_with_only_numpy_pyarrow_and_torch(built, tmp_path):
     )
     result = built.python("-S", "-c", program, PYTHONPATH=str(tmp_path))
     assert result.stdout == "1\n", result.stderr
+
+
+def test_a_whole_store_and_a_flag_in_quotes_are_refused(table):
+    (table.source / "a.csv").write_text("a,label\n1,x\n")
+    table.build()
+    with pytest.raises(PipelineError, match=f"such as {table.store}"):
+        load_bundle(table.store.parent)
+    with pytest.raises(ValueError, match="drop_last must be True or False"):
+        load_bundle(table.store, drop_last="false")

@@ -77,9 +77,9 @@ def test_a_run_can_be_repeated_from_ordinary_parquet(project):
 @pytest.mark.parametrize(
     ("recipe", "options", "version", "sums"),
     [
-        ("table", {"label": "churned"}, "653a00d248a13846", [7170.81, 23267.0, 1362.0, 3585.0]),
+        ("table", {"label": "churned"}, "b9faa09c959e768d", [7170.81, 23267.0, 1362.0, 3585.0]),
         ("captions", {"size": 32}, "57da5425928b25a1", [327969.76, 28131.0]),
-        ("text", {"tokenizer": "bytes"}, "468f5fb0eab9d4d2", [8956545.0, 11918000.0, 8671570.0]),
+        ("text", {"tokenizer": "bytes"}, "98e8315dd4556cc6", [8956545.0, 11918000.0, 8671570.0]),
     ],
 )
 def test_the_encoding_has_not_changed_without_a_new_revision(tmp_path, recipe, options, version, sums):

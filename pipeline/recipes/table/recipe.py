@@ -43,7 +43,7 @@ _LABELS = {
 
 class Table(Recipe[TableOptions], OnePass):
     Options = TableOptions
-    revision = 6
+    revision = 7
     keeps_order = True
     flat = True
     unkeyed = ("named_in_split", "grouped", "timed", "duplicates")

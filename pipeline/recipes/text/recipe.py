@@ -68,7 +68,7 @@ def _checksum(ids: Ids) -> int:
 
 class Text(Recipe[TextOptions]):
     Options = TextOptions
-    revision = 7
+    revision = 8
     keys = ("content", "whole", *TEMPLATE_SHARES)
     metadata = _METADATA
     keeps_order = True
