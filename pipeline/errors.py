@@ -73,9 +73,9 @@ def listing(items: Sequence[str], limit: int = 5, total: int | None = None, sepa
     return separator.join([*shown, f"and {more:,} more"] if more > 0 else shown)
 
 
-def quoted(value: object) -> str:
-    """A user's value, which may be a whole document."""
-    return repr(value[:60] + "..." if isinstance(value, str) and len(value) > 60 else value)
+def shortened(text: str) -> str:
+    """A user's value may be a whole document. URLs and paths differ at their ends."""
+    return f"{text[:60]}...{text[-60:]}" if len(text) > 130 else text
 
 
 def count(number: int, noun: str) -> str:

@@ -13,7 +13,7 @@ import yaml
 from pipeline.build.catalog import KEYS
 from pipeline.build.context import Build
 from pipeline.build.receipts import read_receipts
-from pipeline.build.reusing import best_copies, listed_copies
+from pipeline.build.reusing import listed_copies, worth_keeping
 from pipeline.errors import StoreError
 from pipeline.store.atomic import sweep
 from pipeline.store.bucket import Listed
@@ -82,8 +82,7 @@ def _garbage(build: Build, files: Files, kept: dict[str, str]) -> Files:
     own = build.table("catalog", "key")["key"].to_pylist() if build.facts("catalog") else []
     keys = pa.array(own + build.recall(KEYS, ["key"])[0], pa.string())
     copies = listed_copies(receipts.values(), keys)
-    gone = {file.path for file in stored_files(copies)} - files.keys()
-    needed |= {file.path for file in stored_files(best_copies(copies, gone))}
+    needed |= worth_keeping(copies, gone={file.path for file in stored_files(copies)} - files.keys())
     needed |= {name for name, each in receipts.items() if any(file.path in needed for file in stored_files(each))}
 
     def is_garbage(name: str) -> bool:

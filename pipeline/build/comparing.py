@@ -8,7 +8,7 @@ from pipeline.build.frozen import respellings
 from pipeline.build.moves import moved_records
 from pipeline.build.observing import Observed, observe
 from pipeline.build.step import Check, Verdict
-from pipeline.errors import StoreError, count, listing, quoted
+from pipeline.errors import StoreError, count, listing, shortened
 from pipeline.store.records import Columns
 from pipeline.store.version import Version
 
@@ -58,7 +58,7 @@ def _renumbered(build: Build, previous: Version, version: Version) -> list[str]:
         old = previous.vocabularies.get(known.find(name) or name, [])
         pairs, alike = enumerate(zip(old, new, strict=False)), respellings(build, name, old, new)
         if changed := [at for at, (was, now) in pairs if str(alike.get(was, was)) != str(now)]:
-            first = f"id {(at := changed[0])} was {quoted(old[at])} and is {quoted(new[at])}"
+            first = f"id {(at := changed[0])} was {shortened(repr(old[at]))} and is {shortened(repr(new[at]))}"
             lines.append(f"{count(len(changed), 'id')} of {name!r} changed: {first}.")
     lost = [name for name in previous.vocabularies if name in version.fields and name not in version.vocabularies]
     advice = f" `fitted_from: {previous.version}` keeps the ids that older checkpoints know."

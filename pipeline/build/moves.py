@@ -9,13 +9,12 @@ from pipeline.build.groups import in_both, once_each
 from pipeline.build.placing import TRAIN, Places
 from pipeline.errors import StoreError, count, listing
 from pipeline.recipes.verdicts import STATUSES
-from pipeline.store.records import METADATA, Columns, record_reader
+from pipeline.store.records import KEY, METADATA, Columns, record_reader
 from pipeline.store.runs import Whole
 from pipeline.store.tables import Selector, as_arrow, codes_in, distinct, numbers, or_else, read_table
 from pipeline.store.version import SPLITS, Version
 
-_REGROUPED = 3  # Times that the mean size of a group has grown or shrunk.
-_COMPARED = 1000  # Rows.
+_AROUND = 500  # Rows.
 _SURE = 4  # Standard deviations.
 
 
@@ -38,30 +37,35 @@ class _Kept:
     def _some(self, names: list[str], rows: Whole) -> pa.Table:
         return Selector(self._held.paths[0]).read(names, np.flatnonzero(self._rows)[rows])
 
-    def metadata(self, names: list[str], rows: Whole) -> list[pa.ChunkedArray]:
-        chunk, position = self._some(["chunk", "position"], rows).columns
+    def stored(self, names: list[str], rows: Whole | None = None) -> pa.Table:
+        """Columns of the record files."""
+        places = ["chunk", "position"]
+        chunk, position = map(self.column, places) if rows is None else self._some(places, rows).columns
         used, place = distinct(chunk)
         chunks = self._folder.table(self.version.chunks).take(used)
-        read = record_reader(self._folder, chunks, place.astype(np.int64), numbers(position))
-        return list(read([METADATA + name for name in names]).columns)
+        return record_reader(self._folder, chunks, place, numbers(position))(names)
+
+
+def _are_related(*sides: pa.ChunkedArray) -> bool:
+    """Whether two columns agree clearly more often than unrelated rows do: in their values, or in what rounding and
+    a new unit leave alone, which is whether each number rises or falls."""
+    ways = [np.split(distinct(pa.chunked_array([each.cast(pa.string()).combine_chunks() for each in sides]))[1], 2)]
+    if all(pa.types.is_floating(each.type) or pa.types.is_integer(each.type) for each in sides):
+        ways.append([np.sign(np.diff(numbers(pc.rank(each, tiebreaker="dense")).astype(np.int64))) for each in sides])
+    counts = ([np.count_nonzero(old != np.roll(new, by)) for by in (0, len(new) // 2)] for old, new in ways)
+    return any(differing < by_chance - _SURE * by_chance**0.5 for differing, by_chance in counts)
 
 
 def _keep_their_numbers(old: _Kept, new: _Kept, start: int) -> bool:
-    """Whether rows of one number, from this one on, agree in some column clearly more often than unrelated ones do."""
-    rows = np.arange(start, min(start + _COMPARED, len(new.splits)))
+    """Whether rows of one number, around this one, are related in some column."""
+    rows = np.arange(max(start - _AROUND, 0), min(start + _AROUND, len(new.splits)))
     place = or_else(pc.index_in(old.column("sample_id"), pa.array(new.ids(rows))), -1)
-    find, paired = Columns(new.version.metadata).find, np.flatnonzero(place >= 0)
-    names = {name: found for name in old.version.metadata if (found := find(name))}
-    if not (names and len(paired)):
-        return False
-    sides = old.metadata(list(names), paired), new.metadata(list(names.values()), rows[place[paired]])
-    for pair in zip(*sides, strict=True):
-        texts = pa.chunked_array([each.cast(pa.string()).combine_chunks() for each in pair])
-        before, after = np.split(distinct(texts)[1], 2)
-        differing, by_chance = (np.count_nonzero(before != np.roll(after, by)) for by in (0, len(after) // 2))
-        if differing < by_chance - _SURE * by_chance**0.5:
-            return True
-    return False
+    paired, find = np.flatnonzero(place >= 0), Columns(new.version.metadata).find
+    names = dict(zip(old.version.metadata, new.version.metadata, strict=False))  # They may have been renamed.
+    names |= {name: found for name in old.version.metadata if (found := find(name))}
+    earlier = old.stored([METADATA + name for name in old.version.metadata], paired)
+    later = new.stored([METADATA + name for name in new.version.metadata], rows[place[paired]])
+    return any(_are_related(earlier[METADATA + name], later[METADATA + today]) for name, today in names.items())
 
 
 def _splits_before(old: _Kept, new: _Kept, before: pa.ChunkedArray, after: pa.ChunkedArray) -> Places:
@@ -71,32 +75,28 @@ def _splits_before(old: _Kept, new: _Kept, before: pa.ChunkedArray, after: pa.Ch
     return np.append(old.splits[rows], np.int8(-1)).take(places)
 
 
-def _by_group(old: _Kept, new: _Kept) -> Places:
-    """Row numbers pass to other rows, so they tell a record only where many groups were joined or parted, or where most
-    gave way to new ones because a column was edited."""
-    groups = old.column("group"), new.column("group")
-    before, after = (once_each(numbers(each).copy()) for each in groups)
-    sizes = len(old.splits) * len(after), len(new.splits) * len(before)  # As their mean sizes, without dividing by 0.
-    if max(sizes) > _REGROUPED * min(sizes):
-        return _splits_before(old, new, old.column("sample_id"), new.column("sample_id"))
-    was = _splits_before(old, new, *groups)
+def _by_values(old: _Kept, new: _Kept, key: str) -> Places:
+    """Row numbers pass to other rows, so they tell a record only where most have new keys, after an edit."""
+    keys = [side.stored([key])[0].cast(pa.uint64()) for side in (old, new)]
+    was = _splits_before(old, new, *keys)
+    before, after = (once_each(or_else(each, 0).copy()) for each in keys)
     if 2 * len(shared := in_both(before, after)) > min(len(before), len(after)):
         return was
     ids = []
-    for side, group, values in zip((old, new), groups, (before, after), strict=True):
+    for side, column, values in zip((old, new), keys, (before, after), strict=True):
         own = as_arrow(np.delete(values, np.searchsorted(values, shared)))
-        ids.append(pc.if_else(pc.is_in(group, own), side.column("sample_id"), None))
+        ids.append(pc.if_else(pc.is_in(column, own), side.column("sample_id"), None))
     by_number = _splits_before(old, new, *ids)
     moved = np.flatnonzero((by_number >= 0) & (by_number != new.splits))
-    is_misled = len(moved) and not _keep_their_numbers(old, new, int(moved[0]))
+    is_misled = len(moved) and not _keep_their_numbers(old, new, int(moved[len(moved) // 2]))
     return was if is_misled else np.maximum(was, by_number)
 
 
 def moved_records(build: Build, previous: Version, version: Version) -> list[str]:
     try:
         old, new = _Kept(build, previous), _Kept(build, version)
-        if build.recipe.duplicates == "impossible":  # Such ids are row numbers.
-            was = _by_group(old, new)
+        if build.recipe.duplicates == "impossible" and previous.recipe == version.recipe:  # Such ids are row numbers.
+            was = _by_values(old, new, KEY + build.recipe.keys[0])
         else:
             was = _splits_before(old, new, old.column("sample_id"), new.column("sample_id"))
         if (was < 0).all() and (old.splits != TRAIN).any():  # As when a wider `source` renames every record.

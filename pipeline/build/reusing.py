@@ -15,6 +15,7 @@ from pipeline.build.context import Build
 from pipeline.build.mending import naming
 from pipeline.build.receipts import write_receipt
 from pipeline.errors import CacheError, StoreError, count
+from pipeline.machine import free_bytes
 from pipeline.store.chunks import CHUNKS, StoredFile, distinct_files, stored_files
 from pipeline.store.dataset import DatasetFolder
 from pipeline.store.packer import Packer, Row
@@ -44,16 +45,22 @@ def best_copies(copies: pa.Table, bad: Collection[str]) -> pa.Table:
     return copies.filter(pa.array([chosen.get(key) == receipt for key, receipt in names], pa.bool_()))
 
 
+def worth_keeping(copies: pa.Table, gone: Collection[str]) -> set[str]:
+    """Their files, but for mostly dead ones that were copied. The best copy of a unit may be damaged."""
+    kept = pa.concat_tables([best_copies(copies, gone), copies.filter(numbers(copies["used"]) >= _LEAST_USED)])
+    return {file.path for file in stored_files(kept)}
+
+
 def repacked(build: Build, copies: pa.Table) -> pa.Table:
     """Takes `best_copies`. Those in mostly dead shards are copied to new ones, so that `gc` can free the old."""
     chunks, used = copies.select(CHUNKS.names), numbers(copies["used"])
     keys, unit = distinct(copies["key"])
     is_sparse = (np.bincount(unit, used >= _LEAST_USED, len(keys)) == 0)[unit]
     sparse = chunks.filter(is_sparse)
-    if sum(file.size for file in stored_files(sparse)) < _LEAST_FREED:
+    if not _LEAST_FREED <= sum(file.size for file in stored_files(sparse)) < free_bytes(build.folder.files.local):
         return chunks
     build.say(f"repacking {count(len(pc.unique(sparse['key'])), 'unit')}")
-    with suppress(StoreError, CacheError):  # It only saves room. If a file has gone, `shards_intact` will say so.
+    with suppress(StoreError, CacheError, OSError):  # It only saves room. `shards_intact` will miss a lost file.
         rows = _copied(build.folder, sparse.to_pylist())
         write_receipt(build.folder, rows)
         return pa.concat_tables([chunks.filter(~is_sparse), pa.Table.from_pylist(rows, CHUNKS)])

@@ -36,7 +36,8 @@ def serve(project: Project, port: int) -> int:
             return server.wait(0.5)
         if (now := project.digest_now()) != loaded and _reload(port):
             loaded = now
-            with suppress(PipelineError):  # It may now name other files. That costs one more reload.
+            # It may now name other files, which costs one more reload. A user's recipe may exit on import.
+            with suppress(PipelineError, SystemExit):
                 project = load_project(project.path)
 
 

@@ -70,7 +70,7 @@ class _ForeignLoader(_Loader):
     """Another program's tags, such as `!include`, give a value that no setting takes."""
 
 
-_ForeignLoader.add_constructor(None, lambda _, node: {node.tag})  # type: ignore[arg-type]
+_ForeignLoader.add_constructor(None, lambda _, node: {node.tag})
 
 
 def read_yaml(path: Path, foreign: bool = False) -> Any:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pipeline.build.context import Build
 from pipeline.build.records import key_columns
-from pipeline.errors import ConfigError, quoted
+from pipeline.errors import ConfigError
 from pipeline.recipes.verdicts import STATUSES
 from pipeline.store.hashing import Hashes, hash_keys, mix
 from pipeline.store.history import read_history
@@ -154,12 +154,10 @@ def _some(first: list[str], count: int) -> dict[str, Any]:
 def _ids(old: list[Any], new: list[Any], limit: int) -> dict[str, Any]:
     before, after = ({value: number for number, value in enumerate(side)} for side in (old, new))
     found = {
-        "added": [quoted(value) for value in after if value not in before],
-        "removed": [quoted(value) for value in before if value not in after],
+        "added": [repr(value) for value in after if value not in before],
+        "removed": [repr(value) for value in before if value not in after],
         "renumbered": [
-            f"{quoted(value)} ({was} to {now})"
-            for value, now in after.items()
-            if (was := before.get(value, now)) != now
+            f"{value!r} ({before[value]} to {now})" for value, now in after.items() if before.get(value, now) != now
         ],
     }
     return {kind: _some(values[:limit], len(values)) for kind, values in found.items()}

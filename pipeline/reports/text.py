@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from pipeline.errors import count, in_bytes, listing
+from pipeline.errors import count, in_bytes, listing, shortened
 from pipeline.reports.pictures import Section
 from pipeline.reports.state import Data
 
@@ -75,7 +75,8 @@ def failures(data: Data) -> Iterator[str]:
 def _changes(found: Data, noun: str) -> Iterator[str]:
     for kind, each in found.items():
         if each["count"]:
-            yield f"  {count(each['count'], noun)} {kind}: {listing(each['first'], len(each['first']), each['count'])}"
+            first = list(map(shortened, each["first"]))
+            yield f"  {count(each['count'], noun)} {kind}: {listing(first, len(first), each['count'])}"
 
 
 def diff(data: Data) -> Iterator[str]:

@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pipeline.decoding import caseless
 from pipeline.errors import suggest
 from pipeline.store.chunks import distinct_files
 from pipeline.store.dataset import DatasetFolder
-from pipeline.store.runs import Whole, offsets
+from pipeline.store.runs import offsets
 from pipeline.store.tables import numbers, taker
 from pipeline.threads import threaded
 
@@ -50,8 +52,8 @@ class Columns:
 def record_reader(
     folder: DatasetFolder,
     chunks: pa.Table,
-    chunk: Whole,
-    position: Whole,
+    chunk: NDArray[Any],
+    position: NDArray[Any],
     shrink: Callable[[pa.Table], pa.Table] = lambda table: table,
 ) -> Callable[[Sequence[str]], pa.Table]:
     """What reads columns of the records at these positions of these chunks.

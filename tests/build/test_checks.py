@@ -235,6 +235,15 @@ def test_stable_tells_new_rows_under_old_numbers_from_an_edited_column(table, fi
     assert verdict.passed == passes
 
 
+@pytest.mark.parametrize(("header", "form"), [("z,label", "%.6f"), ("x,label", "%.2f")])
+def test_stable_sees_rows_move_when_their_only_feature_is_renamed_or_rounded(table, header, form):
+    rows = np.random.default_rng(0).random((300, 2)) * [1, 0]
+    for names, written in (("x,label", "%.6f"), (header, form)):
+        np.savetxt(table.source / "a.csv", rows, written, ",", header=names, comments="")
+        verdict = table.configure(split={"val": 0.3}).build().checks["stable"]
+    assert "changed split" in verdict.message
+
+
 def test_stable_knows_records_that_were_all_renamed(songs):
     songs.build()
     for folder in list(songs.source.iterdir()):

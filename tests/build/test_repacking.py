@@ -1,4 +1,6 @@
+import errno
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
@@ -51,3 +53,15 @@ def test_small_files_that_stay_keep_no_old_copies_of_one_that_grows(table):
         table.pipeline("gc", "--keep", 0)
         sizes.append(sum(shards(table).values()))
     assert sizes[-1] < 1.2 * sizes[0]
+
+
+def test_a_build_publishes_where_there_is_no_room_to_repack(tmp_path, monkeypatch):
+    space = Project(tmp_path, "text").configure({"workers": 1}, checks={"max_shrink": 1})
+    for number in range(20):
+        space.write(f"unit {number}", number)
+    space.build()
+    old = shards(space)
+    for number in range(3, 20):
+        shutil.rmtree(space.source / f"unit {number}")
+    monkeypatch.setattr("pipeline.build.reusing.Packer.add", Mock(side_effect=OSError(errno.ENOSPC, "full")))
+    assert (space.build().encoded, shards(space)) == (0, old)

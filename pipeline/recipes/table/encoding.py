@@ -19,7 +19,7 @@ from pipeline.recipes.table.snapshots import left_out
 from pipeline.recipes.tabular.rows import Rows
 from pipeline.recipes.verdicts import Verdicts
 from pipeline.store.fields import MISSING, Fields
-from pipeline.store.hashing import hash_keys, mix, present
+from pipeline.store.hashing import hash_keys, hash_text, mix, present
 from pipeline.store.tables import as_arrow, coded, distinct, numbers, unpadded
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -27,10 +27,10 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 def key_kinds(schema: Schema) -> tuple[str, ...]:
     """Changing `row` would move rows. So `rounded` joins a row to a copy that is rounded or lacks leading zeros, and
-    `shared` to one that lacks some columns."""
+    `shared` to one that lacks some columns. `layout` says which columns its file lacks, and joins nothing."""
     names = [schema["id"]] if schema["id"] else schema["numeric"] + schema["categorical"]
     is_rounded = any("rounded" in schema["columns"][name] for name in names)
-    return ("row", *["rounded"] * is_rounded, *["shared"] * bool(left_out(schema)))
+    return ("row", *["rounded"] * is_rounded, *["shared", "layout"] * bool(left_out(schema)))
 
 
 class FileEncoder:
@@ -150,7 +150,12 @@ class _Block:
             self.verdicts.reject(numbers(ids.is_null()), "failed", f"no id: {schema['id']!r} is empty")
             names = pc.coalesce(ids, pc.binary_join_element_wise("row ", row_numbers, ""))
             return names, {kind: hash_keys(kind, ids if kind == "row" else unpadded(ids)) for kind in key_kinds(schema)}
-        return row_numbers, {kind: self._key(kind) for kind in key_kinds(schema)}
+        keys = {kind: self._layout() if kind == "layout" else self._key(kind) for kind in key_kinds(schema)}
+        return row_numbers, keys
+
+    def _layout(self) -> pa.Array:
+        lacked = sorted(name for name in left_out(self._schema) if not self._file.spelling[name])
+        return as_arrow(np.full(self._rows.size, hash_text(repr(lacked))))
 
     def _key(self, kind: str) -> pa.Array:
         """A sum, so that neither the columns' order nor a new, empty column moves a row."""

@@ -156,7 +156,11 @@ class Table(Recipe[TableOptions], OnePass):
 
     def joining(self, keys: dict[str, pa.ChunkedArray], units: Callable[[], pa.ChunkedArray]) -> None:
         if "shared" in keys:
-            keys["shared"] = where_telling(keys["shared"], keys["row"], units())
+            keys["shared"] = where_telling(keys["shared"], keys["row"], keys.pop("layout"))
+            for kind in [kind for kind in keys if kind != "shared"]:
+                keys[kind] = keys.pop(
+                    kind
+                )  # The first places a group. Older rows mostly lack the columns, and so stay.
 
     def respelt(self, vocabulary: str, old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
         name = self.schema["label"] if vocabulary == "labels" else vocabulary.removesuffix(" (column)")

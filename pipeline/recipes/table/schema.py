@@ -220,7 +220,8 @@ def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
     unusual = [kind for kind in _SETTINGS if READINGS[kind][1] in _shown(tallies, kind)]
     schema = _roles(columns, values, options)
     features = () if schema["id"] else schema["numeric"] + schema["categorical"]
-    lacked = [name for name in features if len(places[columns[name]["key"]]) < len(probes)]
+    filled = {file for file, probe in probes.items() if any(each["filled"] for each in probe["columns"].values())}
+    lacked = [name for name in features if not filled <= places[columns[name]["key"]].keys()]
     return schema | {name: found for name, found in (("unusual", unusual), ("lacked", lacked)) if found}
 
 

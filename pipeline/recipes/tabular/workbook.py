@@ -30,7 +30,12 @@ def read_workbook(path: str, wanted: Wanted) -> Iterator[Rows]:
     grid = {at: row for at, row in enumerate(cells, top) if at > top + header and filled(row)}
     named = {at for at, name in enumerate(names, left) if name}
     formulas = [each for each in formulas if each.row > top + header and each.column in named]
-    unseen = {each.row: [""] * len(names) for each in formulas if not (each.is_calculated or each.row in grid)}
+    needed = {at for at in named if wanted.is_in([names[at - left]])}  # Others may be filled down over empty rows.
+    unseen = {
+        each.row: [""] * len(names)
+        for each in formulas
+        if each.column in needed and not (each.is_calculated or each.row in grid)
+    }
     grid = dict(sorted((grid | unseen).items())) if unseen else grid
     formulas = [each for each in formulas if each.row in grid]
     sums = _sums(formulas, grid, left)

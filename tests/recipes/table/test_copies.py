@@ -102,3 +102,22 @@ def test_a_row_shares_its_group_with_its_copy_in_an_export_that_lacks_columns(ta
 )
 def test_columns_that_say_too_little_relate_no_rows(table, columns):
     assert len(set(snapshots(table, columns, list(columns)[1:])[30:])) == 40
+
+
+@pytest.mark.parametrize(("first", "second", "stays"), [("ab", "abc", True), ("abc", "ab", False)])
+def test_rows_stay_when_their_copies_bring_a_column_and_stable_sees_them_move_otherwise(table, first, second, stays):
+    frame = pd.DataFrame({"a": RANDOM, "b": range(40), "c": 1, "label": 0})
+    for name in (first, second):
+        frame[[*name, "label"]].to_csv(table.source / f"{name}.csv", index=False)
+        verdict = table.configure(split={"val": 0.5}).build().checks["stable"]
+    assert ("changed split" not in verdict.message) == stays
+
+
+@pytest.mark.parametrize("narrow", ["", "99,1,x\n", "0,1,x\n"])
+def test_rows_that_differ_in_a_column_are_not_joined_because_another_file_lacks_it(table, narrow):
+    for day in range(12):
+        (table.source / f"{day}.csv").write_text(f"a,b,c,label\n0,1,{day},x\n" + f"1,1,{day},x\n" * (day < 2))
+    (table.source / "narrow.csv").write_text(f"a,b,label\n{narrow}")
+    table.build()
+    groups = [row["group"] for row in table.ledger().values() if row["status"] == "kept"]
+    assert len(set(groups)) == len(groups) == 14 + bool(narrow)

@@ -5,6 +5,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from pipeline import prepare
+
 ROWS = [["a", "b", "label"], [1, 2, "x"], [3, 4, "y"]]
 
 
@@ -106,6 +108,6 @@ def test_a_row_of_nothing_but_formulas_without_results_is_not_taken_for_an_empty
     assert "the program that wrote A4" in table.refused()
 
 
-def test_a_row_of_nothing_but_sums_needs_no_results(table):
-    write(table, [*ROWS, ["=SUM(A2:A3)", "=SUM(B2:B3)"]]).build()
-    assert [row["status"] for row in table.ledger().values()] == ["kept", "kept", "excluded"]
+def test_a_formula_that_is_not_needed_may_be_filled_down_over_empty_rows(table):
+    write(table, [*ROWS, [None, "=A4*2"]]).configure(options={"label": "label", "drop": ["b"]}).build()
+    assert len(table.ledger()) == len(prepare(table.store, table.source).sample_ids) == 2
