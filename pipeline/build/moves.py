@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from pipeline.build.context import Build
 from pipeline.build.groups import in_both, once_each
@@ -68,17 +69,36 @@ def _keep_their_numbers(old: _Kept, new: _Kept, start: int) -> bool:
     return any(_are_related(earlier[METADATA + name], later[METADATA + today]) for name, today in names.items())
 
 
+def _between_equal_ends(old: pa.ChunkedArray, new: pa.ChunkedArray) -> tuple[slice, slice]:
+    """Most builds change rows in one place, and only those need be looked up."""
+
+    def equal(size: int, *starts: int) -> NDArray[np.bool_]:
+        return numbers(pc.equal(old.slice(starts[0], size), new.slice(starts[1], size)).fill_null(False))
+
+    size = min(len(old), len(new))
+    rest = size - (head := int(np.append(equal(size, 0, 0), False).argmin()))
+    tail = int(np.append(equal(rest, len(old) - rest, len(new) - rest)[::-1], False).argmin())
+    return slice(head, len(old) - tail), slice(head, len(new) - tail)
+
+
 def _splits_before(old: _Kept, new: _Kept, before: pa.ChunkedArray, after: pa.ChunkedArray) -> Places:
     """Of each new record, or -1. One that stays in train may be -1 too: that spares a hash table of nearly all."""
-    rows = (old.splits != TRAIN) | numbers(pc.is_in(before, after.filter(new.splits != TRAIN).combine_chunks()))
+    first, second = _between_equal_ends(before, after)
+    before, after, earlier = before[first], after[second], old.splits[first]
+    result: Places = np.empty_like(new.splits)
+    result[: second.start], result[second.stop :] = old.splits[: first.start], old.splits[first.stop :]
+    rows = (earlier != TRAIN) | numbers(pc.is_in(before, after.filter(new.splits[second] != TRAIN).combine_chunks()))
     places = or_else(pc.index_in(after, before.filter(rows).combine_chunks(), skip_nulls=True), -1)
-    return np.append(old.splits[rows], np.int8(-1)).take(places)
+    result[second] = np.append(earlier[rows], np.int8(-1)).take(places)
+    return result
 
 
 def _by_values(old: _Kept, new: _Kept, key: str) -> Places:
     """Row numbers pass to other rows, so they tell a record only where most have new keys, after an edit."""
     keys = [side.stored([key])[0].cast(pa.uint64()) for side in (old, new)]
     was = _splits_before(old, new, *keys)
+    if 2 * np.count_nonzero(was >= 0) > len(was):
+        return was
     before, after = (once_each(or_else(each, 0).copy()) for each in keys)
     if 2 * len(shared := in_both(before, after)) > min(len(before), len(after)):
         return was
