@@ -3,7 +3,6 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from pipeline.build.context import Build
 from pipeline.build.groups import in_both, once_each
@@ -12,7 +11,16 @@ from pipeline.errors import StoreError, count, listing
 from pipeline.recipes.verdicts import STATUSES
 from pipeline.store.records import KEY, METADATA, Columns, record_reader
 from pipeline.store.runs import Whole
-from pipeline.store.tables import Selector, as_arrow, codes_in, distinct, numbers, or_else, read_table
+from pipeline.store.tables import (
+    Selector,
+    as_arrow,
+    between_equal_ends,
+    codes_in,
+    distinct,
+    numbers,
+    or_else,
+    read_table,
+)
 from pipeline.store.version import SPLITS, Version
 
 _AROUND = 500  # Rows.
@@ -69,21 +77,9 @@ def _keep_their_numbers(old: _Kept, new: _Kept, start: int) -> bool:
     return any(_are_related(earlier[METADATA + name], later[METADATA + today]) for name, today in names.items())
 
 
-def _between_equal_ends(old: pa.ChunkedArray, new: pa.ChunkedArray) -> tuple[slice, slice]:
-    """Most builds change rows in one place, and only those need be looked up."""
-
-    def equal(size: int, *starts: int) -> NDArray[np.bool_]:
-        return numbers(pc.equal(old.slice(starts[0], size), new.slice(starts[1], size)).fill_null(False))
-
-    size = min(len(old), len(new))
-    rest = size - (head := int(np.append(equal(size, 0, 0), False).argmin()))
-    tail = int(np.append(equal(rest, len(old) - rest, len(new) - rest)[::-1], False).argmin())
-    return slice(head, len(old) - tail), slice(head, len(new) - tail)
-
-
 def _splits_before(old: _Kept, new: _Kept, before: pa.ChunkedArray, after: pa.ChunkedArray) -> Places:
     """Of each new record, or -1. One that stays in train may be -1 too: that spares a hash table of nearly all."""
-    first, second = _between_equal_ends(before, after)
+    first, second = between_equal_ends(before, after)
     before, after, earlier = before[first], after[second], old.splits[first]
     result: Places = np.empty_like(new.splits)
     result[: second.start], result[second.stop :] = old.splits[: first.start], old.splits[first.stop :]

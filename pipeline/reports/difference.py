@@ -15,7 +15,7 @@ from pipeline.store.hashing import Hashes, hash_keys, mix
 from pipeline.store.history import read_history
 from pipeline.store.records import METADATA, Columns, fold, record_reader
 from pipeline.store.runs import Whole
-from pipeline.store.tables import codes_in, distinct, numbers, or_else, table_from
+from pipeline.store.tables import as_arrow, between_equal_ends, codes_in, distinct, numbers, or_else, table_from
 from pipeline.store.version import SPLITS, Version
 
 
@@ -66,13 +66,18 @@ def _records(build: Build, version: Version, shared: list[str]) -> _Records:
 
 def _pair(old: Hashes, new: Hashes) -> Whole:
     """For each new value the place of an equal old one, or -1. Of several, the nth goes with the nth."""
-    if not len(old) or np.array_equal(old, new):
-        return np.arange(len(new)) if len(old) else np.full(len(new), -1)
-    first, second = np.argsort(old, kind="stable"), np.argsort(new, kind="stable")
-    old, new, found = old[first], new[second], np.full(len(new), -1)
-    place = np.searchsorted(old, new) + np.arange(len(new)) - np.searchsorted(new, new)
-    equal = (place < len(old)) & (old.take(place, mode="clip") == new)
-    found[second[equal]] = first[place[equal]]
+    before, after = between_equal_ends(as_arrow(old), as_arrow(new))
+    found = np.arange(len(new))
+    found[after.stop :] += len(old) - len(new)
+    found[after] = -1
+    if before.start < before.stop:
+        first, second = (
+            np.argsort(side[own], kind="stable") + own.start for side, own in ((old, before), (new, after))
+        )
+        old, new = old[first], new[second]
+        place = np.searchsorted(old, new) + np.arange(len(new)) - np.searchsorted(new, new)
+        equal = (place < len(old)) & (old.take(place, mode="clip") == new)
+        found[second[equal]] = first[place[equal]]
     return found
 
 

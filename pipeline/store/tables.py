@@ -98,6 +98,18 @@ def distinct(column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.i
     return encoded.dictionary, numbers(encoded.indices)
 
 
+def between_equal_ends(old: pa.Array | pa.ChunkedArray, new: pa.Array | pa.ChunkedArray) -> tuple[slice, slice]:
+    """Two versions of a column mostly differ in one place, and only the rows there need be looked up."""
+
+    def equal(size: int, *starts: int) -> NDArray[np.bool_]:
+        return numbers(pc.equal(old.slice(starts[0], size), new.slice(starts[1], size)).fill_null(False))
+
+    size = min(len(old), len(new))
+    rest = size - (head := int(np.append(equal(size, 0, 0), False).argmin()))
+    tail = int(np.append(equal(rest, len(old) - rest, len(new) - rest)[::-1], False).argmin())
+    return slice(head, len(old) - tail), slice(head, len(new) - tail)
+
+
 def all_composed(column: Any) -> Any:
     """`decoding.composed`, for a column of any type."""
     if column.type != pa.string() or not pc.any(pc.invert(pc.string_is_ascii(column))).as_py():
