@@ -1,12 +1,11 @@
 """The checks that hold a build against the last published version."""
 
-import numpy as np
-
 from pipeline.build.context import Build
 from pipeline.build.draft import draft
+from pipeline.build.drifting import moved_columns, shrunken_splits, stretched_ranges
 from pipeline.build.frozen import respellings
 from pipeline.build.moves import moved_records
-from pipeline.build.observing import Observed, observe
+from pipeline.build.observing import observe
 from pipeline.build.step import Check, Verdict
 from pipeline.errors import StoreError, count, listing, shortened
 from pipeline.store.records import Columns
@@ -14,42 +13,25 @@ from pipeline.store.version import Version
 
 _FIRST = Verdict(True, "There is no earlier version to compare with.")
 _SAME = Verdict(True, "This is the published version.")
-_CHANCE = 1.95  # Kolmogorov's: two samples of one distribution differ by more in one case of a thousand.
-
-
-def _distance(old: Observed, new: Observed) -> float:
-    """The largest difference in the share of values up to some value, or for texts also at one. 0 if it is chance."""
-    if not len(old.values) or not len(new.values) or (old.values.dtype.kind == "U") != (new.values.dtype.kind == "U"):
-        return float(len(old.values) + len(new.values) > 0)
-    values, places = np.unique(np.concatenate([old.values, new.values]), return_inverse=True)
-    before, after = (
-        np.bincount(part, minlength=len(values)) / len(part) for part in np.split(places, [len(old.values)])
-    )
-    distance = float(max(np.abs(np.cumsum(after - before)).max(), np.abs(after - before).max()))
-    return distance if distance > _CHANCE * (1 / old.samples + 1 / new.samples) ** 0.5 else 0
 
 
 @Check
 def drift(build: Build) -> Verdict:
-    """No field of train has moved by more than `checks.max_drift` since the last published version."""
+    """Since the last published version, no field of train has moved by more than `checks.max_drift`, no class has come
+    or gone, no range has changed tenfold, and no split has lost more than `checks.max_shrink` of its records."""
     if (previous := build.previous()) is None or previous.version == build.facts("fitted")["_version"]:
         return _SAME if previous else _FIRST
     try:
-        old, new = (observe(build.folder, version, "train") for version in (previous, draft(build)))
+        versions = previous, draft(build)
+        old, new = (observe(build.folder, version, "train") for version in versions)
+        lines = list(shrunken_splits(build, *versions))
     except StoreError as error:
         return Verdict(False, f"The versions can't be compared: {error}")
-    limit, distances = build.config.checks.max_drift, {n: _distance(old[n], new[n]) for n in new if n in old}
-    moved = sorted((name for name in distances if distances[name] > limit), key=lambda name: -distances[name])
-    lines = [f"{name} ({'new' if name in new else 'gone'})" for name in sorted(old.keys() ^ new.keys())]
-    if lines := lines + [f"{name} by {distances[name]:.2f}{_medians(old[name], new[name])}" for name in moved]:
-        return Verdict(False, f"Since version {previous.version}, train has moved in {listing(lines, 8)}.")
-    return Verdict(True, f"{count(len(distances), 'column')} of train agree with version {previous.version}.")
-
-
-def _medians(*sides: Observed) -> str:
-    if all(side.values.dtype.kind in "iuf" and np.isfinite(side.values).any() for side in sides):
-        return f" (median {' to '.join(f'{np.nanmedian(side.values):.6g}' for side in sides)})"
-    return ""
+    if moved := [*moved_columns(old, new, build.config.checks.max_drift), *stretched_ranges(*versions)]:
+        lines.insert(0, f"train has moved in {listing(moved, 8)}.")
+    if lines:
+        return Verdict(False, f"Since version {previous.version}, " + "\n".join(lines))
+    return Verdict(True, f"{count(len(new), 'column')} of train agree with version {previous.version}.")
 
 
 def _renumbered(build: Build, previous: Version, version: Version) -> list[str]:

@@ -18,6 +18,9 @@ Mask = NDArray[np.bool_]
 _ORDERS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 _NUMBER = r"^-?\d+(\.\d+)?$"
 
+FILTERED = "filter"
+"""The reason in the ledger."""
+
 
 def _compared(column: pa.ChunkedArray, operator: str, value: pa.Scalar) -> pa.ChunkedArray:
     """Numbers go by their value, also in a column of text, such as the months 01 to 12."""

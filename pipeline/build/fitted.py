@@ -21,6 +21,7 @@ from pipeline.store.digests import digest
 from pipeline.store.fields import MISSING, PAD_ID, UNK_ID, Fields, Lookup, fields_to_json, lookups
 from pipeline.store.tables import numbers, or_else
 
+_MANY = 10
 _SCHEMA = pa.schema(
     {
         "name": pa.string(),
@@ -83,7 +84,7 @@ def _compute(build: Build, write: Write) -> Output:
         "vocabularies": {name: len(values) for name, values in state.vocabularies.items()},
         "classes": {name: state.vocabularies[name][:50] for name, step in steps.items() if step.classes},
         "missing": _missing([train, *others.values()], delivered),
-        "unknown": _unknown(others, state, steps),
+        "unknown": _unknown(train, others, state, steps),
         "_absent": {name: list(map(str, values)) for name, values in absent.items() if values},
         "_left_out": build.facts("catalog").get("_left_out", [])
         + [c for field in version.fields.values() for c in field.columns if c not in delivered],
@@ -117,12 +118,13 @@ def _missing(censuses: list[Census], delivered: set[str]) -> dict[str, int]:
     return {name: number for name, number in missing.most_common() if number and name in delivered}
 
 
-def _unknown(others: dict[str, Census], state: State, steps: dict[str, Lookup]) -> dict[str, float]:
+def _unknown(train: Census, others: dict[str, Census], state: State, steps: dict[str, Lookup]) -> dict[str, float]:
     """The share of each split's values that the state doesn't cover, by column, where it is above 0."""
-    shares = {}
+    shares, usual = {}, {name for name, each, at in train.columns() if each.missing[at] < each.count[at]}
     for split, census in others.items():
         for name, each, at in census.columns():
-            shares[f"{name} in {split}"] = float(each.outside[at] / max(each.count[at], 1))
+            is_lost = name in usual and not each.count[at] and each.missing[at] >= _MANY  # As where a file lacks it.
+            shares[f"{name} in {split}"] = 1.0 if is_lost else float(each.outside[at] / max(each.count[at], 1))
         for name in steps:
             counts, known = census.counts[name], set(state.vocabularies[name])
             shares[f"{name} in {split}"] = sum(counts[value] for value in counts.keys() - known) / max(

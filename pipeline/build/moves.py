@@ -23,7 +23,7 @@ from pipeline.store.tables import (
 )
 from pipeline.store.version import SPLITS, Version
 
-_AROUND = 500  # Rows.
+_COMPARED = 1000  # Rows.
 _SURE = 4  # Standard deviations.
 
 
@@ -65,9 +65,8 @@ def _are_related(*sides: pa.ChunkedArray) -> bool:
     return any(differing < by_chance - _SURE * by_chance**0.5 for differing, by_chance in counts)
 
 
-def _keep_their_numbers(old: _Kept, new: _Kept, start: int) -> bool:
-    """Whether rows of one number, around this one, are related in some column."""
-    rows = np.arange(max(start - _AROUND, 0), min(start + _AROUND, len(new.splits)))
+def _keep_their_numbers(old: _Kept, new: _Kept, rows: Whole) -> bool:
+    """Whether these new rows are related, in some column, to the old ones of their numbers."""
     place = or_else(pc.index_in(old.column("sample_id"), pa.array(new.ids(rows))), -1)
     paired, find = np.flatnonzero(place >= 0), Columns(new.version.metadata).find
     names = dict(zip(old.version.metadata, new.version.metadata, strict=False))  # They may have been renamed.
@@ -90,22 +89,25 @@ def _splits_before(old: _Kept, new: _Kept, before: pa.ChunkedArray, after: pa.Ch
 
 
 def _by_values(old: _Kept, new: _Kept, key: str) -> Places:
-    """Row numbers pass to other rows, so they tell a record only where most have new keys, after an edit."""
+    """Row numbers pass to other rows, so they tell a record only where an edit has given it a new key."""
     keys = [side.stored([key])[0].cast(pa.uint64()) for side in (old, new)]
     was = _splits_before(old, new, *keys)
-    if 2 * np.count_nonzero(was >= 0) > len(was):
-        return was
-    before, after = (once_each(or_else(each, 0).copy()) for each in keys)
-    if 2 * len(shared := in_both(before, after)) > min(len(before), len(after)):
+    middles = zip(keys, between_equal_ends(*keys), strict=True)
+    before, after = (once_each(or_else(column[rows], 0).copy()) for column, rows in middles)
+    if len(shared := in_both(before, after)) == min(len(before), len(after)):
         return was
     ids = []
     for side, column, values in zip((old, new), keys, (before, after), strict=True):
         own = as_arrow(np.delete(values, np.searchsorted(values, shared)))
         ids.append(pc.if_else(pc.is_in(column, own), side.column("sample_id"), None))
     by_number = _splits_before(old, new, *ids)
-    moved = np.flatnonzero((by_number >= 0) & (by_number != new.splits))
-    is_misled = len(moved) and not _keep_their_numbers(old, new, int(moved[len(moved) // 2]))
-    return was if is_misled else np.maximum(was, by_number)
+    if not len(moved := np.flatnonzero((by_number >= 0) & (by_number != new.splits))):
+        return np.maximum(was, by_number)
+    rows = np.flatnonzero(numbers(ids[1].is_valid()))
+    if 2 * len(rows) >= len(was):  # So many were more likely edited than replaced, if the others are in their places.
+        rows = np.arange(len(was))
+    start = max(int(np.searchsorted(rows, moved[len(moved) // 2])) - _COMPARED // 2, 0)
+    return np.maximum(was, by_number) if _keep_their_numbers(old, new, rows[start : start + _COMPARED]) else was
 
 
 def moved_records(build: Build, previous: Version, version: Version) -> list[str]:

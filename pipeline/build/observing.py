@@ -22,6 +22,7 @@ class Observed(NamedTuple):
     """Numbers, unscaled, or the texts of a vocabulary. A missing number is NaN, and padding is left out."""
     samples: int
     target: bool
+    are_classes: bool
 
 
 def observe(folder: DatasetFolder, version: Version, split: str) -> dict[str, Observed]:
@@ -44,5 +45,5 @@ def observe(folder: DatasetFolder, version: Version, split: str) -> dict[str, Ob
             else:
                 column = column[column != step.pad] if isinstance(step, Pack) else column
             label = f"{name}[{field.columns[at]}]" if field.columns else name
-            found[label] = Observed(column, len(chosen), field.target)
+            found[label] = Observed(column, len(chosen), field.target, isinstance(step, Lookup) and step.classes)
     return found

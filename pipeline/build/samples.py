@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 
 from pipeline.build import splits
 from pipeline.build.context import Build
-from pipeline.build.filtering import describe, passes
+from pipeline.build.filtering import FILTERED, describe, passes
 from pipeline.build.ledger import reasons
 from pipeline.build.records import COUNTS
 from pipeline.build.stamps import parts
 from pipeline.build.step import Check, Output, TableStep, Verdict, Write
 from pipeline.errors import count, listing
-from pipeline.recipes.verdicts import STATUSES, Verdicts
+from pipeline.recipes.verdicts import CUT_SHORT, STATUSES, Verdicts
 from pipeline.store.chunks import StoredFile
 from pipeline.store.digests import TextHash, digest
 from pipeline.store.fields import packing
@@ -44,7 +44,7 @@ def _verdicts(build: Build, column: Column) -> Verdicts:
             verdicts.reject(rows, status, placed["reason"].filter(rows))
     if build.config.filter:
         rows = ~passes(build, column("chunk"), column("position"), verdicts.are("failed")) & ~verdicts.are("excluded")
-        verdicts.reject(rows, "excluded", "filter")  # Not its conditions: others may give this very version.
+        verdicts.reject(rows, "excluded", FILTERED)  # Not its conditions: others may give this very version.
     return verdicts
 
 
@@ -144,7 +144,7 @@ def _top_reasons(build: Build, *statuses: str) -> str:
     lines = []
     for status in statuses:
         for each in build.facts("samples")[status][:5]:
-            conditions = f" ({describe(build.config.filter)})" * (each["kind"] == "filter")
+            conditions = f" ({describe(build.config.filter)})" * (each["kind"] == FILTERED)
             lines.append(f"{count(each['count'], each['of'])} {status}: {each['kind']}{conditions}")
             lines += [f"  {record['sample_id']}: {record['reason']}" for record in each["records"]]
     return "\n".join(
@@ -198,9 +198,10 @@ def splits_not_empty(build: Build) -> Verdict:
 
 
 def _cut_rate(build: Build) -> Verdict:
-    """At most `checks.max_cut_fraction` of the samples were shortened to fit."""
+    """At most `checks.max_cut_fraction` of the samples were shortened to fit, or lost their answer to that."""
     facts, limit = build.facts("samples"), build.config.checks.max_cut_fraction
-    cut, size = facts["cut_samples"], facts["_tallies"]["samples"][1] - facts["_tallies"]["samples"][0]
+    lost = sum(each["count"] for each in facts["excluded"] if each["kind"] == CUT_SHORT)
+    cut, size = facts["cut_samples"] + lost, facts["_tallies"]["samples"][1] - facts["_tallies"]["samples"][0] + lost
     message = f"{cut:,} of {count(size, 'sample')} were cut to fit ({cut / max(size, 1):.1%})."
     return Verdict(cut <= limit * size, message + " Allow longer ones in `options`." * (cut > limit * size))
 

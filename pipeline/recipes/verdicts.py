@@ -11,6 +11,8 @@ from pipeline.store.tables import CODED, coded, codes_in, distinct, or_else
 
 Status = Literal["kept", "excluded", "failed"]
 STATUSES: tuple[Status, ...] = ("kept", "excluded", "failed")
+CUT_SHORT = "cut before its answer"
+"""A kind of reason that `cut_rate` counts."""
 
 
 class Verdicts:

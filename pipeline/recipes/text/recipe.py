@@ -29,6 +29,7 @@ from pipeline.recipes.text.documents import MOST, cut_document, whole_key
 from pipeline.recipes.text.kinship import TEMPLATE_SHARES, conversation_keys, cut_otherwise, without_templates
 from pipeline.recipes.text.labelling import tokenize
 from pipeline.recipes.text.tokenizers import Ids, Tokenizer, open_tokenizer, same_tokenizer
+from pipeline.recipes.verdicts import CUT_SHORT
 from pipeline.store.fields import Field, Pack
 from pipeline.store.version import Version
 
@@ -216,7 +217,7 @@ class Text(Recipe[TextOptions]):
                 ids = ids[: np.flatnonzero(~learned).max(initial=-1) + 1]
                 learned = np.ones(len(ids), bool) & (len(ids) <= most)
             if not learned[:most].any():
-                raise Excluded(f"cut before its answer: it has {len(ids):,} tokens, and seq_len is {most:,}")
+                raise Excluded(f"{CUT_SHORT}: it has {len(ids):,} tokens, and seq_len is {most:,}")
         except Rejected as verdict:
             return _Encoded(Record(name, 0, verdict.status, str(verdict)))
         texts, labels = [each["content"] for each in messages], np.where(learned, ids, IGNORED)
