@@ -22,7 +22,7 @@ from pipeline.recipes.options import ConfigPath, Expanded, ExpandedLocal, Locati
 from pipeline.recipes.protocol import metadata_schema
 from pipeline.recipes.registry import BUILT_IN, Found, find_recipe
 from pipeline.store.dataset import NAME
-from pipeline.store.locations import bucket_and_key, is_url, joined
+from pipeline.store.locations import bucket_and_key, is_below, is_url, joined
 from pipeline.store.records import Columns
 from pipeline.store.version import SPLITS
 
@@ -284,9 +284,8 @@ class Config(Section):
     def _beside_their_sources(cls, datasets: dict[str, DatasetConfig], info: ValidationInfo) -> Any:
         for name, dataset in datasets.items() if "store" in info.data else ():
             folder = joined(info.data["store"], name)
-            sources = {joined((info.context or {})["base"], pattern.rstrip("*/")) for pattern in dataset.patterns}
-            if sources & {folder, f"{folder}/shards"}:
-                raise ValueError(f"{name} would be stored in its own source, {folder}. Rename it, or change `store`")
+            if any(is_below(joined((info.context or {})["base"], each) + "/", folder) for each in dataset.patterns):
+                raise ValueError(f"{name} would be stored among its source, in {folder}. Move that, or change `store`")
         return datasets
 
     @field_validator("datasets", "runs")

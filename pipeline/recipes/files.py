@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
+from pipeline.recipes.walking import matching
 from pipeline.store import bucket, cache
 from pipeline.store.bucket import Listed
 from pipeline.store.locations import bucket_and_key, is_below, is_url
@@ -104,8 +105,7 @@ class Tree:
         root = os.path.dirname(pattern)
         while not os.path.isdir(root):
             root = os.path.dirname(root)
-        matches = glob.glob(os.path.relpath(pattern, root), root_dir=root, recursive=True)
-        return root, [os.path.normpath(os.path.join(root, match)) for match in matches]
+        return root, list(matching(root, os.path.relpath(pattern, root).split("/")))
 
     def _expand_url(self, pattern: str) -> tuple[str, list[str]]:
         bucket.reach(pattern)

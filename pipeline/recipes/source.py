@@ -3,17 +3,19 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, filterfalse
+from itertools import accumulate
 from pathlib import Path
 
 from pipeline.recipes.files import File, Tree
 from pipeline.recipes.versioned import refuse_versioned_tables
+from pipeline.recipes.walking import Identity, identity, is_folder, walk
+from pipeline.store.dataset import is_dataset_folder
 from pipeline.store.exports import exported_version
 from pipeline.store.locations import is_below, is_url, joined
 from pipeline.store.version import SPLITS
 
 _LITTER = {
-    *("__MACOSX", "$RECYCLE.BIN", "@eaDir", ".trash", ".thumbnails", ".stversions", ".cache", ".venv"),
+    *("__MACOSX", "$RECYCLE.BIN", "@eaDir", ".trash", ".thumbnails", ".stversions", ".cache", ".venv", ".dagster"),
     *(".git", ".github", ".hg", ".svn", ".dvc", ".history", ".ipynb_checkpoints", ".obsidian", ".vscode", ".idea"),
     "_temporary",  # Spark's and Hadoop's unfinished output.
 }
@@ -21,6 +23,7 @@ _SIDE_FILE = re.compile(
     r"(?i)(^|/)(dataset[-_](infos?|dict|metadata)\.json|requirements([-_](dev|test))?\.txt"
     r"|((sample[-_]?|gender_)submission[^/]*|submission)\.(csv|tsv|jsonl?|parquet))$"
 )
+_STORED = {"shards", "work", "versions", "exports", "pins", "latest", "history.json", "loader.json", "source.json"}
 _EXPORTS = {f"{split}.parquet" for split in SPLITS}
 
 
@@ -56,7 +59,7 @@ class Source:
         for number, pattern in enumerate(patterns):
             root, matches = self.tree.expand(joined(base, pattern))
             roots.append(root)
-            found += [match for match in matches if not _is_littered(match, root)]
+            found += [match for match in matches if not (_is_littered(match, root) or self._is_stored(match, root))]
             for match in matches:
                 if match not in self._listed or match == joined(base, pattern):  # Its own name goes before any glob.
                     self._listed[match.rstrip("/")] = number
@@ -104,46 +107,35 @@ class Source:
         listed = next((self._listed[each] for each in holders if each in self._listed), 0)
         return listed, [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
-    def _is_stored(self, location: str) -> bool:
-        """A glob can reach into the store without passing through its folder."""
-        return bool(self._store and is_below(location, self._store) and not is_below(self.root + "/", self._store))
+    def _is_stored(self, location: str, top: str) -> bool:
+        """A glob can reach into a store without passing through its folder. What starts within one is meant."""
+        if self._store and is_below(location + "/", self._store) and not is_below(top + "/", self._store):
+            return True
+        folders = accumulate(location[len(top) :].strip("/").split("/"), "{}/{}".format)
+        inner = (each for each in folders if each.rpartition("/")[2] in _STORED)
+        return not is_url(top) and any(is_dataset_folder(os.path.dirname(f"{top}/{each}")) for each in inner)
 
     def _list(self, locations: list[str]) -> list[File]:
         files: dict[str, File] = {}
-        seen = {_identity(self._store) if self._store else None}
-        for top in filterfalse(self._is_stored, sorted(locations)):
+        seen = {identity(self._store) if self._store and self._store not in locations else None}
+        for top in sorted(locations):
             if is_url(top):
                 for url, listed in self.tree.objects(top):
-                    if not (self._is_stored(url) or _is_littered(url, top)):
+                    if not (self._is_stored(url, top) or _is_littered(url, top)):
                         files[url] = File(self._name(url), url, listed=listed)
             else:
                 paths = self._walk(top, seen) if os.path.isdir(top) else [top]
                 files |= {path: File(self._name(path), path) for path in paths}
         return sorted(files.values(), key=lambda file: file.name)
 
-    def _walk(self, top: str, seen: set[tuple[int, int] | None]) -> Iterator[str]:
-        """Follows links, but enters no folder twice, and under its real name where it has one here."""
-        folders, links = [top], list[str]()
-        while folders or links:
-            folder = folders.pop() if folders else links.pop(0)
-            try:
-                if (identity := _identity(folder)) in seen and identity:
-                    continue
-                seen.add(identity)
-                with os.scandir(folder) as listed:
-                    entries = sorted(listed, key=lambda entry: entry.name)
-            except OSError as error:
-                self.unreadable[self._name(folder)] = error.strerror or str(error)
-                continue
-            for entry in entries:
-                if is_litter(entry.name):
-                    continue
-                if entry.is_symlink() and os.path.isdir(entry.path):
-                    links.append(entry.path)
-                elif entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
-                else:
-                    yield entry.path
+    def _walk(self, top: str, seen: set[Identity]) -> Iterator[str]:
+        def unreadable(folder: str, error: OSError) -> None:
+            self.unreadable[self._name(folder)] = error.strerror or str(error)
+
+        for folder, entries in walk(top, seen, unreadable):
+            is_stored = any(entry.name in _STORED for entry in entries) and is_dataset_folder(folder)
+            entries[:] = [entry for entry in entries if not (is_stored or is_litter(entry.name))]
+            yield from (entry.path for entry in entries if not is_folder(entry))
 
     def _name(self, path: str) -> str:
         # A name that isn't UTF-8 keeps its bytes as escapes, so that it can be stored and shown.
@@ -154,11 +146,3 @@ class Source:
 def _is_littered(location: str, top: str) -> bool:
     """Only below the folder that was asked for, which may well lie in a `.cache`."""
     return any(map(is_litter, location[len(top) :].split("/")))
-
-
-def _identity(folder: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(folder)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino

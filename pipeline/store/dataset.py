@@ -36,6 +36,12 @@ def manifest_name(version: str) -> str:
     return f"versions/{version}/manifest.json"
 
 
+def is_dataset_folder(path: str) -> bool:
+    """By what any build leaves there, also of another project."""
+    signs = ("shards/receipts", "work/hashes.parquet", "work/catalog.parquet")
+    return any(os.path.exists(f"{path}/{name}") for name in signs)
+
+
 def text_of(data: bytes | None) -> str | None:
     """Of a file that names a version."""
     return None if data is None else data.decode("utf-8", "replace").strip()

@@ -106,8 +106,8 @@ def test_a_usual_mistake_is_named(load, text, message):
         load(MINIMAL + text)
 
 
-@pytest.mark.parametrize("source", ["data/d", "./data/d/*", "data/d/shards/"])
+@pytest.mark.parametrize("source", ["data/d", "./data/d/*", "data/d/work/train.parquet"])
 def test_a_dataset_is_not_stored_in_its_own_source(load, source):
-    with pytest.raises(ConfigError, match="stored in its own source"):
+    with pytest.raises(ConfigError, match="stored among its source"):
         load("store: data\n" + MINIMAL.replace("songs", source))
     assert load("store: data\n" + MINIMAL.replace("songs", "data/raw")).datasets["d"].patterns == ["data/raw"]

@@ -17,6 +17,21 @@ def test_a_folder_is_listed_without_litter_loops_or_the_store(names):
     assert names(".") == ["a/[7K] é.txt", "a/x.txt", "b/deep/y.csv"]
 
 
+def test_a_part_that_starts_within_the_store_is_read_and_no_datasets_folder_is(tmp_path, names):
+    for name in ("store/d/work/hashes.parquet", "store/d/loader.json", "b/old/d/shards/receipts/1.parquet"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    for pattern in ("store/z.txt", "store", "store/*", "store/**/*.*"):
+        assert names(pattern, "b") == ["b/deep/y.csv", "store/z.txt"]
+    assert names("**/*.*") == names("*") == ["a/[7K] é.txt", "a/x.txt", "b/deep/y.csv"]
+
+
+@pytest.mark.parametrize("pattern", ["b/**/*.csv", "b/**", "b/**/**/y*", "[b]/**/deep"])
+def test_a_glob_goes_round_no_loop(tmp_path, names, pattern):
+    (tmp_path / "b/deep/up").symlink_to("." if "deep" in pattern else "..")
+    assert [name.removeprefix("b/") for name in names(pattern)] == ["deep/y.csv"]
+
+
 def test_names_start_at_the_folder_that_holds_every_pattern(names):
     assert names("a/x.txt") == ["x.txt"]
     assert names("a/x*", "b/deep") == ["a/x.txt", "b/deep/y.csv"]
