@@ -69,6 +69,13 @@ def test_an_export_replaces_only_an_export_and_checks_the_disk_first(demos, tmp_
     assert (result.exit_code, "1.0 kB free" in result.stderr, (tmp_path / "new").exists()) == (1, True, False)
 
 
+def test_an_export_that_a_user_has_added_to_is_theirs(demos, tmp_path):
+    demos["table"].pipeline(*(export := ("export", "data", "--to", tmp_path)))
+    rows = pq.read_table(tmp_path / "val.parquet")
+    pq.write_table(rows.append_column("mine", rows[0]), tmp_path / "val.parquet")
+    assert "is not an export" in demos["table"].pipeline(*export).output
+
+
 def test_an_interrupted_export_leaves_no_new_train_beside_an_old_val(table, monkeypatch):
     (table.source / "a.csv").write_text("a,label\n" + "".join(f"{n},x\n" for n in range(40)))
     export = ("export", "data", "--to", flat := table.root / "flat")

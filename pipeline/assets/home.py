@@ -49,4 +49,5 @@ def using(home: Path) -> Iterator[None]:
         cause = getattr(error, "orig", error)
         if free_bytes(home) < 1 << 20:
             raise BuildError(f"The disk of {home} is full. Free some room, or run `pipeline gc`.") from error
-        raise BuildError(f"Dagster's history in {home} can't be used: {cause}. No version needs it.") from error
+        advice = "No version needs it: delete it, or name another folder in DAGSTER_HOME."
+        raise BuildError(f"Dagster's history in {home} can't be used: {cause}. {advice}") from error

@@ -27,7 +27,7 @@ def alive(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
 
 
 def fail_killed_runs(instance: dg.DagsterInstance) -> None:
-    for sign in _folder(instance).glob("*.run"):
+    for sign in _folder(instance).glob("*.[0-9]*.run"):
         with suppress(OSError), sign.open("r+") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             sign.unlink()  # It raises where the run has just ended by itself, and removed it.

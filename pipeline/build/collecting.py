@@ -101,6 +101,8 @@ def _is_fresh(build: Build, file: Listed) -> bool:
 def collect(build: Build, keep: int, dry_run: bool) -> dict[str, Any]:
     """Deletes nothing where a version that stays can't be read, since its shards are then unknown."""
     report: dict[str, Any] = {"dataset": build.name}
+    if (shards := build.folder.files.local / "shards").is_symlink():
+        return report | {"error": f"{shards} is a link, so others may need its files. Link the dataset's whole folder."}
 
     def choose(claims: Claims) -> Choice:
         files = {

@@ -19,7 +19,7 @@ from pipeline.loading.sequences import Sequences, filled, pack_of
 from pipeline.machine import free_bytes
 from pipeline.store.atomic import replacing
 from pipeline.store.dataset import DatasetFolder
-from pipeline.store.exports import MARK, exported_version
+from pipeline.store.exports import exported_version, marked
 from pipeline.store.fields import Pack
 from pipeline.store.tables import as_arrow
 from pipeline.store.version import SPLITS, Version
@@ -81,7 +81,7 @@ def _write(samples: Samples, path: Path, progress: Progress) -> None:
         name = "sample_id" + " (record)" * ("sample_id" in columns)  # A user's field may have that name.
         return pa.table({name: ids.take(as_arrow(holders(ends, chosen))), **columns})
 
-    schema = rows(np.array([len(samples) - 1])).schema.with_metadata({MARK: version.version})
+    schema = marked(rows(np.array([len(samples) - 1])).schema, version.version, len(samples))
     with pq.ParquetWriter(path, schema, use_dictionary=False, write_statistics=False) as writer:
         for table in threaded(rows, counting(0, len(samples), size), 1):
             writer.write_table(table, len(table))

@@ -1,5 +1,6 @@
 """`runs/NAME`: a training spec, held against its dataset and then pointed at it."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -70,6 +71,9 @@ def _point(build: Build, name: str) -> Outcome:
             return Outcome(None, path, 0, {}, verdicts)
         spec = decode(run.spec.read_bytes())
         if publishing():
+            is_spec, before = os.path.realpath(path) == os.path.realpath(run.spec), store.read(file)
+            if is_spec or (before and b"shardwright" not in before):
+                raise ConfigError(f"runs.{name}: {path} is not ours to replace. Move it, or rename the run.")
             origin = {"dataset": build.name, "version": version.version}
             pointed = _pointed(spec, _data_paths(build, version), origin).encode()
             store.update(file, lambda _: pointed if build.folder.open().version == version.version else None)

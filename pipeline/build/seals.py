@@ -21,6 +21,7 @@ def _checksums(table: Path, beside: Iterable[str]) -> bytes:
 
 
 def seal(table: Path, beside: Iterable[str]) -> None:
+    unseal(table)  # A copy of the store may share it, by a hard link.
     table.with_suffix(".sum").write_bytes(_checksums(table, beside))
 
 

@@ -42,6 +42,8 @@ def show(dataset: str, html: Path | None, as_json: bool) -> None:
     from pipeline.reports import markup, pictures, state, text
     from pipeline.store.atomic import write_text
 
+    if html and html.exists() and html.suffix.lower() not in (".html", ".htm"):
+        raise ConfigError(f"{html} exists, and is no report. Choose a name that ends in .html.")
     build, version = open_version(dataset)
     data = state.describe(build, version)
     if html:

@@ -27,6 +27,7 @@ WAIT = 60.0
 """Seconds to wait for others to let go of the room."""
 
 _MOST_JOINED = 8 << 20  # Bytes. Longer requests would leave too few to run side by side.
+_HEX = "[0-9a-f]" * 32  # How each of our names starts. The folder may hold others.
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -205,14 +206,14 @@ def _used(root: Path) -> int:
 
 
 def _files(root: Path) -> Iterator[tuple[float, int, str]]:
-    for path in root.glob("files/*"):
+    for path in root.glob(f"files/{_HEX}*"):
         with suppress(FileNotFoundError):
             yield (status := path.stat()).st_mtime, status.st_size, path.name
 
 
 def _leased(root: Path) -> dict[str, int]:
     sizes: dict[str, int] = {}
-    for path in root.glob("leases/*"):
+    for path in root.glob(f"leases/{_HEX}"):
         with suppress(FileNotFoundError), path.open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

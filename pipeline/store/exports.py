@@ -6,10 +6,23 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-MARK = b"shardwright.export"
+from pipeline.store.digests import digest
+
+_VERSION, _SHAPE = b"shardwright.export", b"shardwright.shape"
+
+
+def _shape(schema: pa.Schema, rows: int) -> bytes:
+    return digest(schema.names, rows).encode()
+
+
+def marked(schema: pa.Schema, version: str, rows: int) -> pa.Schema:
+    return schema.with_metadata({_VERSION: version, _SHAPE: _shape(schema, rows)})
 
 
 def exported_version(path: str | Path) -> str | None:
-    with suppress(OSError, pa.ArrowException, KeyError, TypeError, UnicodeError):
-        return str(pq.read_schema(path).metadata[MARK].decode())
+    """None too where a user has added or removed columns or rows, which keeps the mark."""
+    with suppress(OSError, pa.ArrowException, KeyError, TypeError, UnicodeError), pq.ParquetFile(path) as file:
+        marks, shape = file.schema_arrow.metadata, _shape(file.schema_arrow, file.metadata.num_rows)
+        version: str = marks[_VERSION].decode()
+        return version if marks.get(_SHAPE, shape) == shape else None
     return None

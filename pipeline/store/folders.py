@@ -54,7 +54,7 @@ class Folder:
     def list(self, folder: str) -> dict[str, Listed]:
         """Every file below it, by its name from here."""
         found = {}
-        for parent, _, names in os.walk(self.where(folder)):
+        for parent, _, names in os.walk(self.where(folder), followlinks=True):
             for path in (os.path.join(parent, name) for name in names):
                 with suppress(FileNotFoundError):
                     status = os.stat(path)

@@ -279,3 +279,18 @@ def test_gc_deletes_no_file_that_no_build_wrote(table):
         path.write_text("mine")
     assert table.pipeline("gc", "--keep", 0).exit_code == 0
     assert all(path.exists() for path in own)
+
+
+def test_gc_sees_a_version_behind_a_link_and_refuses_shards_behind_one(table):
+    old = write(table, "1,a,x").build().version
+    write(table, "2,a,x").build()
+    for name, code in ((f"versions/{old}", 0), ("shards", 1)):
+        (table.store / name).symlink_to((table.store / name).rename(table.root / f"moved {code}"))
+        assert table.pipeline("gc").exit_code == code
+        assert table.pipeline("verify", f"data@{old}").exit_code == 0
+
+
+def test_a_report_replaces_no_other_kind_of_file(table):
+    write(table, "1,a,x").build()
+    assert table.pipeline("show", "data", "--html", path := table.source / "a.csv").exit_code == 2
+    assert path.read_text().endswith("1,a,x")

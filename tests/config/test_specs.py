@@ -127,6 +127,15 @@ def test_status_tells_of_a_run_whose_export_was_refused(space, monkeypatch):
     assert "the run my-run is BLOCKED" in space.pipeline("status").stdout
 
 
+@pytest.mark.parametrize("is_its_spec", [False, True])
+def test_a_run_replaces_no_file_of_the_users(space, is_its_spec):
+    write_spec(space, {"shardwright.version": "copied"} if is_its_spec else {})
+    (own := space.root / "store/runs/my-run.yaml").parent.mkdir(parents=True)
+    own.write_text(text := (space.root / "spec.yaml").read_text())
+    result = with_run(space, same_tokenizer=False, spec=str(own) if is_its_spec else "spec.yaml").pipeline("build")
+    assert (result.exit_code, "not ours to replace" in result.output, own.read_text()) == (2, True, text)
+
+
 def test_a_run_on_other_data_points_at_the_manifest(space):
     write_spec(space, {})
     odd = "extra: {save: no, id: 0123}\n"
