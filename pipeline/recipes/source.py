@@ -133,8 +133,11 @@ class Source:
             self.unreadable[self._name(folder)] = error.strerror or str(error)
 
         for folder, entries in walk(top, seen, unreadable):
-            is_stored = any(entry.name in _STORED for entry in entries) and is_dataset_folder(folder)
-            entries[:] = [entry for entry in entries if not (is_stored or is_litter(entry.name))]
+            entries[:] = [
+                entry
+                for entry in entries
+                if not (is_litter(entry.name) or (entry.name in _STORED and is_dataset_folder(folder)))
+            ]
             yield from (entry.path for entry in entries if not is_folder(entry))
 
     def _name(self, path: str) -> str:

@@ -23,6 +23,8 @@ def test_a_part_that_starts_within_the_store_is_read_and_no_datasets_folder_is(t
         (tmp_path / name).touch()
     for pattern in ("store/z.txt", "store", "store/*", "store/**/*.*"):
         assert names(pattern, "b") == ["b/deep/y.csv", "store/z.txt"]
+    (tmp_path / "store/d/mine.txt").touch()
+    assert names("store") == names("store/**/*.*") == ["d/mine.txt", "z.txt"]
     assert names("**/*.*") == names("*") == ["a/[7K] é.txt", "a/x.txt", "b/deep/y.csv"]
 
 
