@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from pipeline.store.tables import codes_in
 from pipeline.store.version import Version
 
 _CHANCE = 1.95  # Kolmogorov's: two samples of one distribution differ by more in one case of a thousand.
-_MANY = 10  # Samples of a class that are due. Chance leaves out all of them in one case of 20,000.
+_RARELY = 0.001
 _WIDER = 10
 
 
@@ -35,17 +36,16 @@ def _medians(*sides: Observed) -> str:
     return ""
 
 
+def _lacking(own: Counter[Any], other: Counter[Any]) -> list[str]:
+    """The classes whose samples would hardly all be on one side by chance."""
+    share = own.total() / (own.total() + other.total() or 1)
+    return [repr(value) for value, times in own.items() if not other[value] and len(own) * share**times < _RARELY]
+
+
 def _classes(old: Observed, new: Observed) -> str:
     """Those that have come or gone, however small their share."""
     counts = [Counter(side.values.tolist()) for side in (old, new)]
-    gone, come = (
-        [
-            repr(value)
-            for value, times in own.items()
-            if not other[value] and times * other.total() >= _MANY * own.total()
-        ]
-        for own, other in (counts, counts[::-1])
-    )
+    gone, come = _lacking(*counts), _lacking(*counts[::-1])
     return "; ".join(f"{word}: {listing(found, 3)}" for word, found in (("gone", gone), ("new", come)) if found)
 
 

@@ -127,9 +127,13 @@ def _unknown(train: Census, others: dict[str, Census], state: State, steps: dict
             shares[f"{name} in {split}"] = 1.0 if is_lost else float(each.outside[at] / max(each.count[at], 1))
         for name in steps:
             counts, known = census.counts[name], set(state.vocabularies[name])
-            shares[f"{name} in {split}"] = sum(counts[value] for value in counts.keys() - known) / max(
-                counts.total(), 1
-            )
+            if (
+                counts[MISSING] == counts.total() >= _MANY
+                and 2 * train.counts[name][MISSING] < train.counts[name].total()
+            ):
+                known.discard(MISSING)
+            unknown = sum(counts[value] for value in counts.keys() - known)
+            shares[f"{name} in {split}"] = unknown / max(counts.total(), 1)
     return {name: share for name, share in sorted(shares.items(), key=lambda item: -item[1]) if share}
 
 

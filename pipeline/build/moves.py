@@ -61,8 +61,11 @@ def _are_related(*sides: pa.ChunkedArray) -> bool:
     ways = [np.split(distinct(pa.chunked_array([each.cast(pa.string()).combine_chunks() for each in sides]))[1], 2)]
     if all(pa.types.is_floating(each.type) or pa.types.is_integer(each.type) for each in sides):
         ways.append([np.sign(np.diff(numbers(pc.rank(each, tiebreaker="dense")).astype(np.int64))) for each in sides])
-    counts = ([np.count_nonzero(old != np.roll(new, by)) for by in (0, len(new) // 2)] for old, new in ways)
-    return any(differing < by_chance - _SURE * by_chance**0.5 for differing, by_chance in counts)
+    for old, new in ways:
+        differing, *unrelated = (np.count_nonzero(old != np.roll(new, by)) for by in (0, 1, len(new) // 2))
+        if differing < (by_chance := min(unrelated)) - _SURE * by_chance**0.5:  # Sorted neighbours agree anyway.
+            return True
+    return False
 
 
 def _keep_their_numbers(old: _Kept, new: _Kept, rows: Whole) -> bool:

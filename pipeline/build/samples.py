@@ -200,7 +200,8 @@ def splits_not_empty(build: Build) -> Verdict:
 def _cut_rate(build: Build) -> Verdict:
     """At most `checks.max_cut_fraction` of the samples were shortened to fit, or lost their answer to that."""
     facts, limit = build.facts("samples"), build.config.checks.max_cut_fraction
-    lost = sum(each["count"] for each in facts["excluded"] if each["kind"] == CUT_SHORT)
+    # A filter may be meant to leave those out, and doesn't get to see them.
+    lost = sum(each["count"] for each in facts["excluded"] if each["kind"] == CUT_SHORT and not build.config.filter)
     cut, size = facts["cut_samples"] + lost, facts["_tallies"]["samples"][1] - facts["_tallies"]["samples"][0] + lost
     message = f"{cut:,} of {count(size, 'sample')} were cut to fit ({cut / max(size, 1):.1%})."
     return Verdict(cut <= limit * size, message + " Allow longer ones in `options`." * (cut > limit * size))

@@ -54,12 +54,12 @@ class Source:
         """What could be taken for data, and is not read. A recipe may add to it, and the build then names them."""
         self._itself = {joined(base, pattern) for pattern in patterns}
         self.tree, self._store = Tree(), ignore and os.fspath(ignore)
-        roots, found = [self.tree.expand(joined(base, pattern))[0] for pattern in beside], []
+        roots, found = [self.tree.expand(joined(base, pattern))[0] for pattern in beside], dict[str, str]()
         self._listed: dict[str, int] = {}
         for number, pattern in enumerate(patterns):
             root, matches = self.tree.expand(joined(base, pattern))
             roots.append(root)
-            found += [match for match in matches if not (_is_littered(match, root) or self._is_stored(match, root))]
+            found |= {each: root for each in matches if not (_is_littered(each, root) or self._is_stored(each, root))}
             for match in matches:
                 if match not in self._listed or match == joined(base, pattern):  # Its own name goes before any glob.
                     self._listed[match.rstrip("/")] = number
@@ -73,7 +73,7 @@ class Source:
 
     def under(self, folder: str) -> list[File]:
         """Every file below a folder, also those that the source's patterns leave out."""
-        return self._list([joined(self.root, folder)])
+        return self._list({(top := joined(self.root, folder)): top})
 
     def ending(self, *endings: str) -> list[File]:
         """The files whose names end so, in any case."""
@@ -115,7 +115,8 @@ class Source:
         inner = (each for each in folders if each.rpartition("/")[2] in _STORED)
         return not is_url(top) and any(is_dataset_folder(os.path.dirname(f"{top}/{each}")) for each in inner)
 
-    def _list(self, locations: list[str]) -> list[File]:
+    def _list(self, locations: dict[str, str]) -> list[File]:
+        """Takes each with the folder of its pattern."""
         files: dict[str, File] = {}
         seen = {identity(self._store) if self._store and self._store not in locations else None}
         for top in sorted(locations):
@@ -124,15 +125,19 @@ class Source:
                     if not (self._is_stored(url, top) or _is_littered(url, top)):
                         files[url] = File(self._name(url), url, listed=listed)
             else:
-                paths = self._walk(top, seen) if os.path.isdir(top) else [top]
+                paths = self._walk(top, locations[top], seen) if os.path.isdir(top) else [top]
                 files |= {path: File(self._name(path), path) for path in paths}
         return sorted(files.values(), key=lambda file: file.name)
 
-    def _walk(self, top: str, seen: set[Identity]) -> Iterator[str]:
+    def _walk(self, top: str, root: str, seen: set[Identity]) -> Iterator[str]:
         def unreadable(folder: str, error: OSError) -> None:
             self.unreadable[self._name(folder)] = error.strerror or str(error)
 
+        listed = None if top == root else identity(root)
         for folder, entries in walk(top, seen, unreadable):
+            if listed and identity(folder) == listed:  # A loop has led back to what a glob chose from.
+                entries.clear()
+                seen.discard(listed)
             entries[:] = [
                 entry
                 for entry in entries

@@ -46,6 +46,7 @@ def walk(top: str, seen: set[Identity], on_error: Callable[[str, OSError], None]
 
 def matching(root: str, parts: list[str]) -> Iterator[str]:
     """What a glob's parts match below a folder."""
+    parts = ["*"] if parts == ["**"] else parts  # Folders stand for all that they hold.
     at = parts.index("**") if "**" in parts else len(parts)
     tops = [os.path.join(root, each) for each in glob.glob("/".join(parts[:at]), root_dir=root)] if at else [root]
     if not (rest := parts[at + 1 :]):

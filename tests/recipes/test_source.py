@@ -28,8 +28,9 @@ def test_a_part_that_starts_within_the_store_is_read_and_no_datasets_folder_is(t
     assert names("**/*.*") == names("*") == ["a/[7K] é.txt", "a/x.txt", "b/deep/y.csv"]
 
 
-@pytest.mark.parametrize("pattern", ["b/**/*.csv", "b/**", "b/**/**/y*", "[b]/**/deep"])
+@pytest.mark.parametrize("pattern", ["b/**/*.csv", "b/**", "b/*", "b/**/**/y*", "[b]/**/deep"])
 def test_a_glob_goes_round_no_loop(tmp_path, names, pattern):
+    (tmp_path / "b/.hidden.csv").touch()
     (tmp_path / "b/deep/up").symlink_to("." if "deep" in pattern else "..")
     assert [name.removeprefix("b/") for name in names(pattern)] == ["deep/y.csv"]
 

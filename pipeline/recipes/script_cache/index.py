@@ -23,7 +23,7 @@ PATHS = ("osu_path", "audio_path")
 
 _REQUIRED = ("sample_id", "shard_path", "valid")
 _ABSOLUTE = re.compile("([a-z]:)?/")
-_DIFFICULTY = re.compile(r"(?<=\)) \[[^/]*\]\.osu$")
+_DIFFICULTY = re.compile(r" \[[^/]*\]\.osu$")
 _MOST_CHARTS = 40
 
 
@@ -94,12 +94,13 @@ def _name_songs(entries: list[dict[str, str]]) -> None:
 
 
 def _name_by_charts(entries: list[dict[str, str]]) -> None:
-    """A folder of a few charts is a set. In a larger one, a chart's name has its song's before its difficulty."""
+    """The game names a chart by its song and then its difficulty. Of other charts, a few in one folder are a set."""
     charts = [caseless(posixpath.normpath(each["osu_path"])) for each in entries]
     sizes = Counter(map(posixpath.dirname, charts))
     for entry, chart in zip(entries, charts, strict=True):
         is_set = sizes[folder := posixpath.dirname(chart)] <= min(_MOST_CHARTS, len(charts) / 2)
-        entry["song"] = f"{folder}/" if is_set else _DIFFICULTY.sub("", chart)
+        song, is_named = _DIFFICULTY.subn("", chart)
+        entry["song"] = f"{folder}/" if is_set and not is_named else song
 
 
 def read_vocabulary(path: str | None) -> dict[str, Any]:

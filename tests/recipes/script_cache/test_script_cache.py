@@ -234,7 +234,9 @@ def test_rows_that_the_index_calls_invalid_count_towards_the_whole_alone(cache):
     assert cache.configure(checks={"min_unit_records": 4}).build().checks["failure_count"].passed
 
 
-@pytest.mark.parametrize("path", ["Songs\\{song}\\{chart}.osu", "raw/A - {song} (me) [{chart} [7K]].osu"])
+@pytest.mark.parametrize(
+    "path", ["Songs\\{song}\\{chart}.osu", "raw/A - {song} (me) [{chart} [7K]].osu", "A - {song} [{chart}].osu"]
+)
 def test_without_an_audio_path_a_sets_charts_share_a_group(cache, path):
     rows = [[name, "0.pt", True, path.format(song=at // 3, chart=at)] for at, name in enumerate(many(cache, 9))]
     write_csv(
