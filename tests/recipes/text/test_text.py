@@ -112,7 +112,7 @@ def test_cut_conversations_are_counted_and_packed_ones_stay_whole(space):
     verdict = build(
         space, [*rows, {"prompt": None, "completion": None, "history": 5}], seq_len=50, packing=True
     ).checks["cut_rate"]
-    assert (verdict.passed, verdict.message[:23]) == (False, "1 of 4 samples were cut")
+    assert (verdict.passed, verdict.message[:23]) == (False, "2 of 5 samples were cut")
     assert [text.split(": ")[1] for text in space.outcomes().values()][4:] == [
         "cut before its answer",
         "no answer",
