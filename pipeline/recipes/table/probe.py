@@ -47,6 +47,10 @@ def combine(first: Tally, second: Tally) -> Tally:
     return total
 
 
+def magnitude(values: Tally) -> float:
+    return float(max(abs(values.get("min", 0)), abs(values.get("max", 0))))
+
+
 def probe_block(rows: Rows, cells: Mapping[str, Cells], options: TableOptions) -> Tally:
     columns = {name: _probe_column(each, fold(name) == fold(options.label)) for name, each in cells.items()}
     for name in rows.of_folders:

@@ -157,10 +157,9 @@ class Table(Recipe[TableOptions], OnePass):
     def joining(self, keys: dict[str, pa.ChunkedArray], units: Callable[[], pa.ChunkedArray]) -> None:
         if "shared" in keys:
             keys["shared"] = where_telling(keys["shared"], keys["row"], keys.pop("layout"))
+            # The first kind places a group. Older rows mostly lack the columns, and so stay.
             for kind in [kind for kind in keys if kind != "shared"]:
-                keys[kind] = keys.pop(
-                    kind
-                )  # The first places a group. Older rows mostly lack the columns, and so stay.
+                keys[kind] = keys.pop(kind)
 
     def respelt(self, vocabulary: str, old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
         name = self.schema["label"] if vocabulary == "labels" else vocabulary.removesuffix(" (column)")

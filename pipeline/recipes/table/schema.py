@@ -10,10 +10,11 @@ from pipeline.errors import ConfigError, suggest
 from pipeline.recipes.protocol import Failed
 from pipeline.recipes.table.cells import READINGS
 from pipeline.recipes.table.options import Named, TableOptions
-from pipeline.recipes.table.probe import MOST_CLASSES, Tally, combine
+from pipeline.recipes.table.probe import Tally, combine, magnitude
+from pipeline.recipes.table.roles import assign_roles
 from pipeline.recipes.table.rounding import rounding
 from pipeline.recipes.tabular.rows import without_result
-from pipeline.store.records import Columns, fold
+from pipeline.store.records import fold
 
 Schema = dict[str, Any]
 """It holds no counts or ranges, since any change to it encodes every file again."""
@@ -117,7 +118,7 @@ def _column(name: str, files: Places, options: TableOptions, named: Named) -> tu
             # As numbers, the codes 1.1 and 1.10 would be one, and 5+ none.
             # But where some files hold them typed, and so without a spelling, only their values can match.
             is_mixed = len({"typed" in tally for tally in tallies if tally["filled"]}) > 1
-            inexact = kind == "number" and ((values.get("fractions") and not is_mixed) or _size(values) >= 2**63)
+            inexact = kind == "number" and ((values.get("fractions") and not is_mixed) or magnitude(values) >= 2**63)
             if is_code and kind == "date" and len({tally["marks"] for tally in tallies if "marks" in tally}) > 1:
                 column["by_value"] = True
             if not is_code or not (inexact or values.get("parsed", 0) < sum(tally["filled"] for tally in tallies)):
@@ -136,7 +137,7 @@ def _refuse_dates_as_numbers(name: str, files: Places) -> None:
     """As text, each date would be two categories, and a row no longer like its copy."""
     tallies = {file: tally for file, (probe, own) in files.items() if (tally := probe["columns"][own])["filled"]}
     dates, numbers = ([file for file in tallies if parses_as(tallies[file], kind)] for kind in ("date", "number"))
-    are_instants = all(_size(tallies[file]["ways"].get(".", {})) >= _LEAST_INSTANT for file in numbers)
+    are_instants = all(magnitude(tallies[file]["ways"].get(".", {})) >= _LEAST_INSTANT for file in numbers)
     if dates and numbers and are_instants and len(dates) + len(numbers) == len(tallies):
         raise ConfigError(
             f"source: {name!r} holds dates in {dates[0]} and numbers in {numbers[0]}. Write both as dates "
@@ -146,10 +147,6 @@ def _refuse_dates_as_numbers(name: str, files: Places) -> None:
 
 def _is_of_folders(files: Places) -> bool:
     return all("folder" in probe["columns"][own] for probe, own in files.values())
-
-
-def _size(values: Tally) -> float:
-    return float(max(abs(values.get("min", 0)), abs(values.get("max", 0))))
 
 
 def _seems_year_first(tally: Tally) -> bool:
@@ -202,7 +199,7 @@ def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
     for key, files in places.items():
         name = next(iter(files.values()))[1]
         columns[name], values[name] = _column(name, files, options, named)
-        size = _size(values[name])
+        size = magnitude(values[name])
         spread = values[name].get("max", 0) - values[name].get("min", 0)
         columns[name] |= {
             "key": key,
@@ -218,70 +215,11 @@ def merge_probes(probes: Mapping[str, Tally], options: TableOptions) -> Schema:
             columns[name]["folder"] = True
     tallies = [tally for probe in probes.values() for tally in probe["columns"].values() if "folder" not in tally]
     unusual = [kind for kind in _SETTINGS if READINGS[kind][1] in _shown(tallies, kind)]
-    schema = _roles(columns, values, options)
+    schema = assign_roles(columns, values, options)
     features = () if schema["id"] else schema["numeric"] + schema["categorical"]
     filled = {file for file, probe in probes.items() if any(each["filled"] for each in probe["columns"].values())}
     lacked = [name for name in features if not filled <= places[columns[name]["key"]].keys()]
     return schema | {name: found for name, found in (("unusual", unusual), ("lacked", lacked)) if found}
-
-
-def _roles(columns: Schema, values: dict[str, Tally], options: TableOptions) -> Schema:
-    def named(setting: str, *names: str | None) -> list[str]:
-        try:
-            return list(map(Columns(columns).named, filter(None, names)))
-        except KeyError as error:
-            raise ConfigError(f"{setting}: {error.args[0]}") from None
-
-    roles = {role: "".join(named(f"options.{role}", getattr(options, role))) for role in ("label", "weight", "id")}
-    dropped = {*named("options.drop", *options.drop), roles["label"]}
-    chosen = set(named("options.features", *options.features))
-    if roles["label"] in chosen:
-        raise ConfigError(f"options.features: {roles['label']!r} is the label, and so can't be a feature.")
-    held_back = {*roles.values(), *named("split", *options.named_in_split)}
-    # Folders mostly say when or how rows were saved. As features, they would part a row from its copy in another.
-    held_back |= {name for name in columns if "folder" in columns[name]}
-    used = [name for name in columns if name not in dropped and (name in chosen if chosen else name not in held_back)]
-    if not used:
-        raise ConfigError("options.features: no column is left to be a feature.")
-    if roles["weight"] and columns[roles["weight"]]["kind"] != "number":
-        raise ConfigError(f"options.weight: {roles['weight']!r} is not a column of numbers.")
-    coded = {*named("options.categorical", *options.categorical), *(n for n in used if columns[n]["kind"] == "text")}
-    label = columns[roles["label"]]
-    task, labels = _task(roles["label"], label["kind"], values[roles["label"]], options.task, roles["label"] in coded)
-    timed = [name for name in named("split", *options.timed) if name not in used and columns[name]["kind"] != "text"]
-    return {
-        "columns": columns,
-        **({"timed": timed} if timed else {}),
-        **roles,
-        "numeric": [name for name in used if name not in coded],
-        "categorical": [name for name in used if name in coded],
-        "task": task,
-        "labels": labels,
-    }
-
-
-def _task(name: str, kind: str, values: Tally, task: str | None, is_categorical: bool) -> tuple[str, str]:
-    """Also how labels are stored: as a `quantity`, by `threshold`, or as classes that are `whole` numbers or `text`."""
-    classes, fractions = values.get("values", []), values.get("fractions", False)
-    within_one = kind != "text" and values.get("min", 0) >= 0 and values.get("max", 0) <= 1
-    if task is None and fractions and within_one:
-        raise ConfigError(
-            f"options.task: {name!r} holds fractions from 0 to 1. Set it to binary (1 from 0.5 up) or regression."
-        )
-    if task is None:
-        quantity = (
-            kind != "text" and not is_categorical and (fractions or kind == "date" or len(classes) > MOST_CLASSES)
-        )
-        task = "regression" if quantity else "binary" if len(classes) <= 2 else "multiclass"
-    if task == "regression" and kind == "text":
-        raise ConfigError(f"options.task: regression needs numbers, and {name!r} holds text such as {classes[0]!r}.")
-    if task == "regression" or (task == "binary" and within_one):
-        return task, "quantity" if task == "regression" else "threshold"
-    if task == "binary" and len(classes) > 2:
-        raise ConfigError(
-            f"options.task: binary needs two classes, and {name!r} has {', '.join(map(repr, classes[:3]))}."
-        )
-    return task, "text" if kind == "text" or fractions or _size(values) >= 2**53 else "whole"
 
 
 def unlabelled(schema: Schema, probe: Probe, options: TableOptions) -> Schema:
