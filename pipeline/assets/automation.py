@@ -12,7 +12,7 @@ from pipeline.assets.orphans import fail_killed_runs
 from pipeline.build import fitted
 from pipeline.build.catalog import source_signature
 from pipeline.build.context import Build
-from pipeline.build.runs import runs_of
+from pipeline.build.runs import run_versions
 from pipeline.build.steps import STEPS
 from pipeline.config.load import Project, load_project
 from pipeline.errors import PipelineError, printable
@@ -47,7 +47,7 @@ def _if_it_failed(context: dg.SensorEvaluationContext, build: Build) -> dg.RunRe
     runs = context.instance.get_runs(dg.RunsFilter(tags={"dagster/sensor_name": context.sensor_name}), limit=1)
     if not runs or runs[0].status != dg.DagsterRunStatus.FAILURE:
         return None
-    settings = digest([step.code_version(build) for step in STEPS], repr(build.config.checks), runs_of(build))
+    settings = digest([step.code_version(build) for step in STEPS], repr(build.config.checks), run_versions(build))
     if runs[0].tags.get(_AGAIN) != settings:
         return dg.RunRequest(tags={_AGAIN: settings})
     return dg.SkipReason("Neither source nor config has changed since this sensor's last two builds, which failed.")

@@ -16,7 +16,7 @@ from pipeline.assets.metadata import headline, metadata
 from pipeline.assets.orphans import alive, fail_killed_runs
 from pipeline.build.context import Build
 from pipeline.build.locks import holding, store_lock
-from pipeline.build.runs import run_step, runs_of, spec_valid
+from pipeline.build.runs import run_step, run_versions, runs_of, spec_valid
 from pipeline.build.step import Check, Outcome, Step
 from pipeline.build.steps import STEPS
 from pipeline.config.load import Project, load_project
@@ -88,7 +88,7 @@ class DatasetAssets:
     before_each: Callable[[], None] = lambda: None
 
     def all(self) -> list[dg.AssetsDefinition]:
-        return [*map(self._of_step, STEPS), *starmap(self._of_run, runs_of(self.build).items())]
+        return [*map(self._of_step, STEPS), *starmap(self._of_run, run_versions(self.build).items())]
 
     @property
     def _ops(self) -> list[str]:

@@ -75,8 +75,6 @@ def shrunken_splits(build: Build, previous: Version, version: Version) -> Iterat
         old, new = previous.splits[name].records, version.splits[name].records
         if new < least * old:
             split, reason = build.folder.table(version.records, ("split", "reason")).columns
-            if (
-                new + np.count_nonzero((codes_in(split, [name]) == 0) & (codes_in(reason, [FILTERED]) == 0))
-                < least * old
-            ):
+            filtered = np.count_nonzero((codes_in(split, [name]) == 0) & (codes_in(reason, [FILTERED]) == 0))
+            if new + filtered < least * old:
                 yield f"{name} has shrunk from {old:,} records to {new:,}."

@@ -82,10 +82,13 @@ def _point(build: Build, name: str) -> Outcome:
         return Outcome(made, path, version.splits["train"].samples, facts, verdicts)
 
 
-def runs_of(build: Build) -> dict[str, str]:
-    """Each of a dataset's runs, with a digest of its settings."""
-    own = {name: run for name, run in build.project.config.runs.items() if run.dataset == build.name}
-    return {name: digest(content_of(run.spec), run.same_tokenizer)[:12] for name, run in own.items()}
+def runs_of(build: Build) -> dict[str, RunConfig]:
+    return {name: run for name, run in build.project.config.runs.items() if run.dataset == build.name}
+
+
+def run_versions(build: Build) -> dict[str, str]:
+    """A digest of the settings of each, for which its spec is read."""
+    return {name: digest(content_of(run.spec), run.same_tokenizer)[:12] for name, run in runs_of(build).items()}
 
 
 def blocked_runs(build: Build) -> list[str]:
