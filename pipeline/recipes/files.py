@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
-from pipeline.recipes.walking import matching
 from pipeline.store import bucket, cache
 from pipeline.store.bucket import Listed
 from pipeline.store.locations import bucket_and_key, is_below, is_url
+from pipeline.store.walking import matching
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pipeline.recipes.files import File, Tree
 from pipeline.recipes.versioned import refuse_versioned_tables
-from pipeline.recipes.walking import Identity, identity, is_folder, walk
 from pipeline.store.dataset import is_dataset_folder
 from pipeline.store.exports import exported_version
 from pipeline.store.locations import is_below, is_url, joined
 from pipeline.store.version import SPLITS
+from pipeline.store.walking import Identity, identity, is_folder, walk
 
 _LITTER = {
     *("__MACOSX", "$RECYCLE.BIN", "@eaDir", ".trash", ".thumbnails", ".stversions", ".cache", ".venv", ".dagster"),

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -12,6 +13,7 @@ from pipeline.store import atomic, bucket, cache
 from pipeline.store.bucket import Listed
 from pipeline.store.digests import digest
 from pipeline.store.locations import is_url
+from pipeline.store.walking import is_folder, walk
 
 Change = Callable[[bytes | None], bytes | None]
 """From what a file holds to what it should. None is no file, and as a result leaves it alone."""
@@ -54,11 +56,11 @@ class Folder:
     def list(self, folder: str) -> dict[str, Listed]:
         """Every file below it, by its name from here."""
         found = {}
-        for parent, _, names in os.walk(self.where(folder), followlinks=True):
-            for path in (os.path.join(parent, name) for name in names):
+        for _, entries in walk(self.where(folder), set()):
+            for entry in filterfalse(is_folder, entries):
                 with suppress(FileNotFoundError):
-                    status = os.stat(path)
-                    found[path[len(self.where("")) :]] = Listed(status.st_size, "", status.st_mtime)
+                    status = entry.stat()
+                    found[entry.path[len(self.where("")) :]] = Listed(status.st_size, "", status.st_mtime)
         return dict(sorted(found.items()))
 
     def write(self, name: str, data: bytes) -> None:

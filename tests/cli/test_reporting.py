@@ -290,6 +290,13 @@ def test_gc_sees_a_version_behind_a_link_and_refuses_shards_behind_one(table):
         assert table.pipeline("verify", f"data@{old}").exit_code == 0
 
 
+def test_a_users_links_among_the_versions_add_none(table):
+    version = write(table, "1,a,x").build().version
+    (table.store / "versions/best").symlink_to(version)
+    (table.store / "versions/loop").symlink_to(".")
+    assert open_manifest(table.store).folder.versions() == [version]
+
+
 def test_a_report_replaces_no_other_kind_of_file(table):
     write(table, "1,a,x").build()
     assert table.pipeline("show", "data", "--html", path := table.source / "a.csv").exit_code == 2

@@ -22,7 +22,9 @@ def is_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
 
 
-def walk(top: str, seen: set[Identity], on_error: Callable[[str, OSError], None]) -> Iterator[tuple[str, Entries]]:
+def walk(
+    top: str, seen: set[Identity], on_error: Callable[[str, OSError], None] = lambda folder, error: None
+) -> Iterator[tuple[str, Entries]]:
     """Follows links, but enters no folder twice, and under its real name where it has one here.
 
     Nor does it enter those that the caller removes from the entries.
@@ -53,6 +55,6 @@ def matching(root: str, parts: list[str]) -> Iterator[str]:
         yield from filter(os.path.isdir, tops) if at < len(parts) else tops
         return
     for top in tops:
-        for folder, entries in walk(top, set(), lambda folder, error: None):
+        for folder, entries in walk(top, set()):
             entries[:] = [entry for entry in entries if not entry.name.startswith(".")]
             yield from matching(folder, rest)
