@@ -7,15 +7,12 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from datetime import timedelta
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from pipeline.build import cache_index, catalog, fitted, samples, shards, splits
 from pipeline.build.context import Build
@@ -30,8 +27,9 @@ from pipeline.loading.samples import Samples
 from pipeline.loading.single import Tensors
 from pipeline.loading.stages import Split
 from pipeline.recipes.options import MASKED
+from pipeline.recipes.table.given import is_table, write_rows
+from pipeline.store.fields import Fields
 from pipeline.store.locations import joined
-from pipeline.store.records import fold
 from pipeline.store.tables import numbers, plain
 
 _NEEDED = ("source_present", "schema_consistent")
@@ -77,7 +75,7 @@ def prepare(
     if (secrets := secrets.difference(options or ())) and ":" in version.recipe:  # Only a user's recipe can have any.
         raise ConfigError(f"The store keeps no secrets, so pass these in `options` again: {listing(sorted(secrets))}.")
     with tempfile.TemporaryDirectory() as scratch:
-        patterns = _patterns(source, Path(scratch), version.schema if version.recipe == "table" else None)
+        patterns = _patterns(source, Path(scratch), version.fields)
         dataset = {"recipe": version.recipe, "source": patterns, "split": {"val": 0}}
         dataset |= {"options": {**version.options, **(options or {})}, "checks": dict.fromkeys(_CHECKS, "off")}
         build = Build(
@@ -117,57 +115,17 @@ def _as_given(ids: list[str], build: Build) -> Positions:
     return np.lexsort(order)
 
 
-def _patterns(source: Any, scratch: Path, schema: Any) -> list[str]:
-    path = scratch / "rows.parquet"
-    if isinstance(source, pa.Table):
-        pq.write_table(source, path)
-    elif hasattr(source, "to_parquet"):
-        _writable(source, schema).to_parquet(path, index=False)
-    else:
-        items: list[Any] = [source] if isinstance(source, str | os.PathLike | Mapping) else list(source)
-        if not items:
+def _patterns(source: Any, scratch: Path, fields: Fields) -> list[str]:
+    if not is_table(source):
+        source = [source] if isinstance(source, str | os.PathLike | Mapping) else list(source)
+        if not source:
             raise ConfigError("There is nothing to prepare: the source is empty.")
-        if all(isinstance(each, str | os.PathLike) for each in items):
-            paths = Counter(joined(os.getcwd(), os.path.expanduser(each)) for each in items)
-            if len(paths) < len(items):
+        if all(isinstance(each, str | os.PathLike) for each in source):
+            paths = Counter(joined(os.getcwd(), os.path.expanduser(each)) for each in source)
+            if len(paths) < len(source):
                 raise ConfigError(f"{paths.most_common(1)[0][0]} is given twice, and would give its samples once.")
             return list(paths)
-        (path := scratch / "rows.json").write_text(json.dumps(items, default=_as_json))
-    return [str(path)]
-
-
-def _writable(frame: Any, schema: Any) -> Any:
-    """Parquet refuses a column of mixed types, so those become text. `schema` is that of a table."""
-    numeric, coded = (set(map(fold, schema[kind] if schema else ())) for kind in ("numeric", "categorical"))
-    lacking = (numeric | coded).difference(fold(str(name)) for name in frame.columns)
-    frame = frame.reset_index([name for name in frame.index.names if name and fold(str(name)) in lacking])
-    for name in (name for name, kind in frame.dtypes.items() if kind == "object"):
-        if (cells := frame[name]).dropna().map(type).nunique() > 1:
-            frame[name] = (cells.map(_without_mark) if fold(str(name)) in numeric else cells).astype("string")
-    return frame
-
-
-def _without_mark(cell: Any) -> Any:
-    """1.125 as 1125e-3, which is the same under a decimal comma."""
-    if not (isinstance(cell, float) and np.isfinite(cell)):
-        return cell
-    sign, digits, exponent = Decimal(str(cell)).as_tuple()
-    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
-
-
-def _as_json(value: Any) -> Any:
-    """As a DataFrame's Parquet would hold it."""
-    import pandas as pd
-
-    if isinstance(value, np.ndarray):
-        return list(value) if value.ndim else value[()]
-    if pd.isna(value) is True:
-        return None
-    if isinstance(value, timedelta | np.timedelta64):
-        return pd.Timedelta(value).total_seconds()
-    if isinstance(value, np.integer):
-        return int(value)
-    return float(str(value)) if isinstance(value, np.floating | Decimal) else str(value)
+    return [str(write_rows(source, scratch, fields))]
 
 
 def _account(build: Build, skip_failed: bool) -> None:

@@ -18,6 +18,7 @@ from pipeline.recipes.table.encoding import FileEncoder, key_kinds
 from pipeline.recipes.table.options import TableOptions
 from pipeline.recipes.table.partitions import partition_of, with_partition
 from pipeline.recipes.table.probe import Tally, combine, probe_block, probe_file
+from pipeline.recipes.table.roles import column_of, vocabulary_of
 from pipeline.recipes.table.schema import Probe, merge_probes, unlabelled
 from pipeline.recipes.table.snapshots import where_telling
 from pipeline.recipes.table.spelling import same_booleans, same_dates, same_numbers, same_times
@@ -89,7 +90,7 @@ class Table(Recipe[TableOptions], OnePass):
         raise ConfigError(f"options.label: {name}{probe['lacks'].removeprefix('no such column: it')}")
 
     def narrowed(self, columns: Collection[str]) -> Any:
-        known = {fold(name.removesuffix(" (column)")) for name in columns}
+        known = {fold(column_of(name)) for name in columns}
         return self.schema | {
             kind: [n for n in self.schema[kind] if fold(n) in known] for kind in ("numeric", "categorical")
         }
@@ -101,8 +102,7 @@ class Table(Recipe[TableOptions], OnePass):
             fields["features"] = Field(
                 "features", "float32", (len(numeric),), step=Scale(numeric, self.options.scale, wide)
             )
-        # A column's vocabulary has its name, unless the classes have that.
-        if coded := tuple(name + " (column)" * (name == "labels") for name in self.schema["categorical"]):
+        if coded := tuple(map(vocabulary_of, self.schema["categorical"])):
             fields["categories"] = Field("categories", "int64", (len(coded),), step=Lookup(coded, text=True))
         return {
             **fields,
@@ -162,7 +162,7 @@ class Table(Recipe[TableOptions], OnePass):
                 keys[kind] = keys.pop(kind)
 
     def respelt(self, vocabulary: str, old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
-        name = self.schema["label"] if vocabulary == "labels" else vocabulary.removesuffix(" (column)")
+        name = self.schema["label"] if vocabulary == "labels" else column_of(vocabulary)
         if self.schema["columns"].get(name, {}).get("kind") != "date":
             return same_numbers(old, new) | same_booleans(old, new) | same_times(old)
         return same_dates(old, new, self.options.date_order)

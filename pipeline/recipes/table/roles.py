@@ -65,3 +65,12 @@ def _task(name: str, kind: str, values: Tally, task: str | None, is_categorical:
             f"options.task: binary needs two classes, and {name!r} has {', '.join(map(repr, classes[:3]))}."
         )
     return task, "text" if kind == "text" or fractions or magnitude(values) >= 2**53 else "whole"
+
+
+def vocabulary_of(column: str) -> str:
+    """A column's vocabulary has its name, unless the classes have that."""
+    return column + " (column)" * (column == "labels")
+
+
+def column_of(vocabulary: str) -> str:
+    return "labels" if vocabulary == vocabulary_of("labels") else vocabulary
