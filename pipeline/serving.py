@@ -27,10 +27,12 @@ from pipeline.loading.samples import Samples
 from pipeline.loading.single import Tensors
 from pipeline.loading.stages import Split
 from pipeline.recipes.options import MASKED
+from pipeline.recipes.registry import find_recipe
 from pipeline.recipes.table.given import is_table, write_rows
-from pipeline.store.fields import Fields
+from pipeline.store.fields import Fields, lookups
 from pipeline.store.locations import joined
 from pipeline.store.tables import numbers, plain
+from pipeline.store.version import Version
 
 _NEEDED = ("source_present", "schema_consistent")
 _CHECKS = [check.name for module in (splits, samples, fitted) for check in module.STEP.checks]
@@ -74,6 +76,10 @@ def prepare(
     secrets = {name for name, value in version.options.items() if f'"{MASKED}"' in json.dumps(value)}
     if (secrets := secrets.difference(options or ())) and ":" in version.recipe:  # Only a user's recipe can have any.
         raise ConfigError(f"The store keeps no secrets, so pass these in `options` again: {listing(sorted(secrets))}.")
+    try:
+        find_recipe(version.recipe, home.parent)
+    except ValueError as error:
+        raise ConfigError(f"{manifest} needs its recipe, {version.recipe}: {error}") from None
     with tempfile.TemporaryDirectory() as scratch:
         patterns = _patterns(source, Path(scratch), version.fields)
         dataset = {"recipe": version.recipe, "source": patterns, "split": {"val": 0}}
@@ -89,6 +95,7 @@ def prepare(
                     raise BuildError(verdict.message)
         _account(build, skip_failed)
         fitted.STEP.run(build)
+        _warn_of_unknown_values(build, version)
         made = Manifest(build.folder, replace(draft(build), version=version.version))
         found = Samples(made.folder, made.stored, "train")  # Its mappings outlive the folder.
         ids = Split(Chain(found)).records(metadata=())["sample_id"].to_pylist()
@@ -126,6 +133,16 @@ def _patterns(source: Any, scratch: Path, fields: Fields) -> list[str]:
                 raise ConfigError(f"{paths.most_common(1)[0][0]} is given twice, and would give its samples once.")
             return list(paths)
     return [str(write_rows(source, scratch, fields))]
+
+
+def _warn_of_unknown_values(build: Build, version: Version) -> None:
+    inputs = lookups({name: field for name, field in version.fields.items() if not field.target})
+    facts, limit = build.facts("fitted"), build.config.checks.max_unknown_rate
+    if high := {name: share for name in inputs if (share := facts["unknown"].get(f"{name} in train", 0)) > limit}:
+        found = listing([f"{name} {share:.0%}" for name, share in high.items()], 10)
+        advice = " Some are empty: pandas reads None and NA so, unless it has keep_default_na=False."
+        has_empty = not high.keys().isdisjoint(facts["missing"])
+        warnings.warn(f"Values that the version doesn't know become <UNK>: {found}.{advice * has_empty}", stacklevel=3)
 
 
 def _account(build: Build, skip_failed: bool) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -123,6 +124,7 @@ def test_prepare_on_a_validation_record_gives_the_loaders_own_x(demos, recipe):
     assert_same(inputs(prepare(space.store, source)), inputs([expected]))
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:Values that the version")
 ROW = {"tickets": 0, "joined": "2020-01-01", "age": None, "plan": "new", "country": "NA", "monthly_hours": 99}
 
 
@@ -325,3 +327,12 @@ def test_a_frames_index_counts_only_where_it_is_a_feature(table):
     table.build()
     frame = pd.DataFrame({"k": [2, 3]}, pd.Index([1, "A7"], name="K"))
     assert [x["features"].tolist() for x in prepare(table.manifest, frame)] == [[[0.5], [1]]]
+
+
+def test_values_that_become_unknown_give_a_warning(table):
+    (path := table.source / "a.csv").write_text("n,damage,label\n1,None,x\n2,Minor,y")
+    table.build()
+    with pytest.warns(UserWarning, match="<UNK>: damage 50%.*keep_default_na"):
+        prepare(table.store, pd.read_csv(path))
+    with warnings.catch_warnings(action="error"):
+        prepare(table.store, pd.read_csv(path, keep_default_na=False).assign(n=99, label="new"))

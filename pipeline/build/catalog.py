@@ -14,6 +14,7 @@ from pipeline.build.entries import CATALOG, file_rows
 from pipeline.build.fingerprints import SOURCES, fingerprint_all, quick_look
 from pipeline.build.frozen import frozen_state
 from pipeline.build.probing import probe_all
+from pipeline.build.remembered import held_before, remember, remembered
 from pipeline.build.settling import calling_the_recipe, settle
 from pipeline.build.stamps import Facts
 from pipeline.build.step import Check, Output, TableStep, Verdict, Write
@@ -24,10 +25,8 @@ from pipeline.recipes.files import File, Tree
 from pipeline.recipes.options import as_stored, secrets
 from pipeline.recipes.protocol import Recipe, Unit
 from pipeline.recipes.source import Source
-from pipeline.store.atomic import as_json
 from pipeline.store.digests import digest
 from pipeline.store.history import Start
-from pipeline.store.locations import is_url
 from pipeline.store.packer import Row
 
 KEYS = "keys"
@@ -202,45 +201,33 @@ def _compute(build: Build, write: Write) -> Output:
     return Output(facts, observed)
 
 
-def _source_identities(build: Build) -> list[str]:
-    """As written, which survives a moved project, and resolved, which survives another spelling."""
-    written = sorted(map(os.path.normpath, build.config.patterns))
-    resolved = sorted(
-        each if is_url(each) else os.path.realpath(build.project.path.parent / each) for each in build.config.patterns
-    )
-    return [digest(build.config.recipe, patterns) for patterns in (written, resolved)]
-
-
 def _held(facts: Facts) -> dict[str, int]:
     return {"units": facts["_present"], "bytes": facts["bytes"]}
 
 
+def _settings(build: Build) -> str:
+    """A digest of those that shape a version, which stays the same when the project moves."""
+    config = build.config
+    written = json.dumps([as_stored(config.options), config.split.model_dump(mode="json"), config.filter])
+    home = json.dumps(os.path.join(build.project.path.parent, ""))[:-1]
+    return digest(_recipe_identity(build), written.replace(home, '"'), frozen_state(build))
+
+
 def remember_source(build: Build) -> None:
-    """Notes what the source holds, for `source_present` to compare with. No version names its source."""
     facts = build.facts("catalog")
-    held = {
-        "source": _source_identities(build),
-        **_held(facts),
-        "content": facts["_content"],
-    }
-    build.folder.files.write("source.json", as_json(held))
+    remember(build, **_held(facts), content=facts["_content"], settings=_settings(build))
 
 
 def source_has_changed(build: Build) -> bool | None:
     """By content, since the last published version. None where that is not known."""
-    try:
-        before = json.loads(build.folder.files.read("source.json") or "")["content"]
-    except (ValueError, KeyError, TypeError):
+    if (before := remembered(build, "content")) is None:
         return None
     return bool(_survey(build, build.found.kind(build.config.options))[1]["_content"] != before)
 
 
-def _held_before(build: Build, measure: str) -> int:
-    try:
-        held = json.loads(build.folder.files.read("source.json") or "")
-        return int(held[measure]) if set(held["source"]) & set(_source_identities(build)) else 0
-    except (ValueError, KeyError, TypeError):
-        return 0
+def settings_have_changed(build: Build) -> bool | None:
+    """The same for them, and for the recipe's code."""
+    return None if (before := remembered(build, "settings")) is None else bool(_settings(build) != before)
 
 
 @Check
@@ -248,7 +235,7 @@ def source_present(build: Build) -> Verdict:
     """The source is there, is not empty, and has not shrunk by more than `checks.max_shrink` since the last
     published version."""
     facts, limit = build.facts("catalog"), build.config.checks.max_shrink
-    now, before = _held(facts)[facts["_measure"]], _held_before(build, facts["_measure"])
+    now, before = _held(facts)[facts["_measure"]], held_before(build, facts["_measure"])
     if missing := facts["_missing"]:
         return Verdict(False, f"Nothing is at {listing(missing)}. Check `source`, and that its drive is there.")
     if not facts["units"]:

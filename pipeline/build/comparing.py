@@ -28,7 +28,7 @@ def drift(build: Build) -> Verdict:
     except StoreError as error:
         return Verdict(False, f"The versions can't be compared: {error}")
     if moved := [*moved_columns(old, new, build.config.checks.max_drift), *stretched_ranges(*versions)]:
-        lines.insert(0, f"train has moved in {listing(moved, 8)}.")
+        lines.insert(0, f"train differs in {listing(moved, 8)}.")
     if lines:
         return Verdict(False, f"Since version {previous.version}, " + "\n".join(lines))
     return Verdict(True, f"{count(len(new), 'column')} of train agree with version {previous.version}.")
@@ -44,6 +44,8 @@ def _renumbered(build: Build, previous: Version, version: Version) -> list[str]:
             lines.append(f"{count(len(changed), 'id')} of {name!r} changed: {first}.")
     lost = [name for name in previous.vocabularies if name in version.fields and name not in version.vocabularies]
     advice = f" `fitted_from: {previous.version}` keeps the ids that older checkpoints know."
+    for name, field in previous.fields.items():  # It needs every column that it had.
+        advice *= all(map(Columns(version.fields[name].columns if name in version.fields else ()).find, field.columns))
     found = [f"{name!r} held ids of classes, and now holds plain values." for name in lost]
     return found + ([listing(lines, separator="\n") + advice] if lines else [])
 
@@ -55,5 +57,7 @@ def stable(build: Build) -> Verdict:
         return _SAME if previous else _FIRST
     version = draft(build)
     if lines := _renumbered(build, previous, version) + moved_records(build, previous, version):
+        if changed := [name for name, value in version.options.items() if previous.options.get(name, value) != value]:
+            lines.append(f"These options have changed since: {listing(changed)}.")
         return Verdict(False, "\n".join(lines))
     return Verdict(True, f"Ids and splits agree with version {previous.version}.")

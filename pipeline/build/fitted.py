@@ -58,11 +58,12 @@ def _ids(step: Lookup, vocabulary: list[Any], text: Dictionary) -> Any:
 def _compute(build: Build, write: Write) -> Output:
     version, frozen = unfitted(build), frozen_state(build)
     texts = dictionaries(build.folder, version)
-    train = take_census(build.folder, version, "train", texts, {})
-    if frozen and version.fields:
-        fields, state = thaw(build, frozen, version.fields, texts)
-    else:
-        fields, state = version.fields, State({}, {name: each.range(at) for name, each, at in train.columns()}, {})
+    fields, state = version.fields, State({}, {}, {})
+    if frozen and fields:
+        fields, state = thaw(build, frozen, fields, texts)
+    train = take_census(build.folder, version, "train", texts, state.ranges)
+    if not frozen:
+        state.ranges.update({name: each.range(at) for name, each, at in train.columns()})
     others = {s: take_census(build.folder, version, s, texts, state.ranges) for s in version.splits if s != "train"}
     steps, absent = lookups(fields), {}
     for name, step in steps.items():
@@ -84,8 +85,13 @@ def _compute(build: Build, write: Write) -> Output:
         "vocabularies": {name: len(values) for name, values in state.vocabularies.items()},
         "classes": {name: state.vocabularies[name][:50] for name, step in steps.items() if step.classes},
         "missing": _missing([train, *others.values()], delivered),
-        "unknown": _unknown(train, others, state, steps),
+        "unknown": _unknown(train, {"train": train, **others} if frozen else others, state, steps),
         "_absent": {name: list(map(str, values)) for name, values in absent.items() if values},
+        "_too_many": [
+            f"`fitted_from` has {size:,} ids of {name!r}, where the options allow {step.most:,}. All are kept."
+            for name, step in steps.items()
+            if (size := len(state.vocabularies[name])) > (step.most or size)
+        ],
         "_left_out": build.facts("catalog").get("_left_out", [])
         + [c for field in version.fields.values() for c in field.columns if c not in delivered],
         "_fields": fields_to_json(fields),
@@ -140,10 +146,11 @@ def _unknown(train: Census, others: dict[str, Census], state: State, steps: dict
 @Check
 def unknown_rate(build: Build) -> Verdict:
     """In each column, at most `checks.max_unknown_rate` of val's and test's values are outside the vocabulary or
-    range. The fitted state knows every class and column."""
+    range, and of train's too under `fitted_from`. The fitted state knows every class and column."""
     facts, limit = build.facts("fitted"), build.config.checks.max_unknown_rate
     origin = "`fitted_from`" if build.config.fitted_from else "train"
     lines = [f"{origin} lacks these classes of {name!r}: {listing(each)}." for name, each in facts["_absent"].items()]
+    lines += facts["_too_many"]
     if facts["_left_out"]:
         lines.append(f"These columns are left out, since {origin} lacks them: {listing(facts['_left_out'], 20)}.")
     if high := [f"{name} {share:.1%}" for name, share in facts["unknown"].items() if share > limit]:

@@ -76,7 +76,8 @@ def _read(path: Path) -> State:
         return TypeAdapter(State).validate_python({name: data.get(name, {}) for name in State._fields})
     except OSError as error:
         raise ConfigError(
-            f"{path} can't be read: {error.strerror}. Expected a version, a pin, or a file from `pipeline freeze`."
+            f"{path} can't be read: {error.strerror}. Expected a version or a pin of this dataset, or a file from "
+            "`pipeline freeze`."
         ) from error
     except ValidationError as error:
         first = error.errors()[0]
@@ -109,7 +110,7 @@ def thaw(
             is_elsewhere = any(Columns(field.columns).find(gone[0]) for field in fields.values())
             advice = " The column's kind has changed; `options.categorical` keeps codes as such." * is_elsewhere
             if not is_elsewhere and Columns(build.metadata.names).find(gone[0]):
-                advice = " It has the column, but as no feature: see `options.features`."
+                advice = " It has the column, but as no feature: see `options.features` and `options.drop`."
             raise ConfigError(f"{origin} has {listing(gone)} in {name!r}, and the source no longer does.{advice}")
         kept = tuple(map(str, today.values()))
         spelling |= dict(zip(kept, today, strict=True))

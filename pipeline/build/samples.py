@@ -26,7 +26,6 @@ from pipeline.store.version import SPLITS, SplitInfo
 from pipeline.threads import threaded
 
 _IN_WORDS = {"train": "training", "val": "validation", "test": "test"}
-_NEXT = "Mend or remove those files and build again, or raise the limit under `checks`."
 _MANY = 10
 _CARRIED = ("unit", "sample_reason", "chunk", "position")
 _NOTED = ("sample_id", "status", "reason", "sample_reason", "excluded_samples", "failed_samples")
@@ -35,17 +34,19 @@ _RUNS = ("chunk", "first_row", "rows")
 Column = Callable[[str], pa.ChunkedArray]
 
 
-def _verdicts(build: Build, column: Column) -> Verdicts:
-    """A record that the settings would exclude anyway is excluded, however broken it is."""
+def _verdicts(build: Build, column: Column) -> tuple[Verdicts, list[str]]:
+    """A record that the settings would exclude anyway is excluded, however broken it is. Also notes on `filter`."""
     placed = build.table("splits", "status", "reason")
     verdicts, own = Verdicts.of(column("status"), column("error")), Verdicts.of(*placed.columns)
     for status in ("failed", "excluded"):
         if (rows := own.are(status) & ~verdicts.are("excluded")).any():
             verdicts.reject(rows, status, placed["reason"].filter(rows))
-    if build.config.filter:
-        rows = ~passes(build, column("chunk"), column("position"), verdicts.are("failed")) & ~verdicts.are("excluded")
-        verdicts.reject(rows, "excluded", FILTERED)  # Not its conditions: others may give this very version.
-    return verdicts
+    if not build.config.filter:
+        return verdicts, []
+    passed, notes = passes(build, column("chunk"), column("position"), verdicts.are("failed"))
+    # The reason is not its conditions: others may give this very version.
+    verdicts.reject(~passed & ~verdicts.are("excluded"), "excluded", FILTERED)
+    return verdicts, notes
 
 
 def _index_splits(
@@ -91,7 +92,7 @@ def _compute(build: Build, write: Write) -> Output:
     def column(name: str) -> pa.ChunkedArray:
         return take(build.table("cache_index", name))[0]
 
-    verdicts, places = _verdicts(build, column), codes_in(build.table("splits", "split")[0], SPLITS)
+    (verdicts, notes), places = _verdicts(build, column), codes_in(build.table("splits", "split")[0], SPLITS)
     kept, failed = verdicts.are("kept"), verdicts.are("failed")
     counts = dict(threaded(lambda name: (name, sparing(or_else(column(name), 0) * kept)), ("samples", *COUNTS)))
     lost, size = int(counts["failed_samples"].sum()), int(counts["samples"].sum())
@@ -107,6 +108,7 @@ def _compute(build: Build, write: Write) -> Output:
         "excluded": reasons(noted, "excluded"),
         "failed": reasons(noted, "failed"),
         "cut_samples": int(counts["cut_samples"].sum()),
+        **({"filter": listing(notes, separator="\n")} if notes else {}),
         "_tallies": {
             "records": [int(np.count_nonzero(failed)), int(np.count_nonzero(kept | failed))],
             "samples": [lost, lost + size],
@@ -173,7 +175,9 @@ def failure_count(build: Build) -> Verdict:
     if limits.max_failed is not None and failed + lost > limits.max_failed:
         problems.append(f"{count(failed + lost, 'failure')}; `checks.max_failed` allows {limits.max_failed:,}.")
     if problems:
-        return Verdict(False, listing(problems, separator="\n") + f"\n{_top_reasons(build, 'failed')}\n{_NEXT}")
+        way_out = "set `checks.failure_count: warn`" if facts["_unreadable"] else "raise the limit under `checks`"
+        advice = f"Mend or remove those files and build again, or {way_out}."
+        return Verdict(False, listing(problems, separator="\n") + f"\n{_top_reasons(build, 'failed')}\n{advice}")
     return Verdict(True, f"{failed:,} of {count(records, 'record')} failed.")
 
 

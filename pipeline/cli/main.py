@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from pipeline.cli.references import LocalPath, open_datasets, open_version
+from pipeline.cli.references import LocalPath, open_datasets, open_stored, open_version
 from pipeline.cli.reporting import COMMANDS, json_option, names_argument, version_argument
 from pipeline.errors import ConfigError, PipelineError, count, in_bytes, printable
 
@@ -152,6 +152,6 @@ def export(dataset: str, to: Path) -> None:
     """Write each split as flat Parquet: a row per sample, with final values."""
     from pipeline.build import export as exporting
 
-    build, version = open_version(dataset)
-    for name, path in exporting.export(build.folder, version, to, lambda line: click.echo(line, err=True)).items():
+    folder, version = open_stored(dataset)
+    for name, path in exporting.export(folder, version, to, lambda line: click.echo(line, err=True)).items():
         click.echo(printable(f"{path}: {count(version.splits[name].samples, 'row')}, {in_bytes(path.stat().st_size)}"))

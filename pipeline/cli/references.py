@@ -8,6 +8,7 @@ import click
 
 if TYPE_CHECKING:
     from pipeline.build.context import Build
+    from pipeline.store.dataset import DatasetFolder
     from pipeline.store.version import Version
 
 
@@ -35,3 +36,13 @@ def open_dataset(name: str) -> "Build":
 def open_version(reference: str) -> tuple["Build", "Version"]:
     name, _, version = reference.partition("@")
     return (build := open_dataset(name)), build.folder.open(version or "latest")
+
+
+def open_stored(reference: str) -> tuple["DatasetFolder", "Version"]:
+    """Also by its path or URL, which needs no config."""
+    if "/" in reference:
+        from pipeline.store.references import resolve
+
+        return resolve(reference)
+    build, version = open_version(reference)
+    return build.folder, version

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from pipeline.cli.references import LocalPath, open_dataset, open_datasets, open_version
+from pipeline.cli.references import LocalPath, open_dataset, open_datasets, open_stored, open_version
 from pipeline.errors import ConfigError, StoreError, listing, printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
@@ -27,7 +27,7 @@ def _print(report: str, data: Any, as_json: bool) -> None:
 @names_argument
 @json_option
 def status(names: tuple[str, ...], as_json: bool) -> None:
-    """Each dataset's version, age and counts, and whether its source has changed."""
+    """Each dataset's version, age and counts, and whether its source or settings have changed."""
     from pipeline.reports import state
 
     _print("status", list(map(state.status, open_datasets(names))), as_json)
@@ -44,9 +44,10 @@ def show(dataset: str, html: Path | None, as_json: bool) -> None:
 
     if html and html.exists() and html.suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"{html} exists, and is no report. Choose a name that ends in .html.")
-    build, version = open_version(dataset)
-    data = state.describe(build, version)
+    folder, version = open_stored(dataset)
+    data = state.describe(folder, version)
     if html:
+        build = open_dataset(dataset.partition("@")[0])
         page = markup.as_page(
             f"{build.name}@{version.version}", [*pictures.pictures(build, version), *text.sections(data)]
         )
@@ -90,7 +91,7 @@ def verify(dataset: str, as_json: bool) -> None:
     """Check every byte of a version against its checksum. Exits 1 on damage."""
     from pipeline.reports import state
 
-    _print("verify", data := state.verify(*open_version(dataset)), as_json)
+    _print("verify", data := state.verify(*open_stored(dataset)), as_json)
     raise SystemExit(1 if data["damaged"] else 0)
 
 

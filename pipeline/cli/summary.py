@@ -71,6 +71,8 @@ def _contents(report: Report) -> Iterator[tuple[str, str]]:
             yield "" if number else status, text
         if len(ledger[status]) > _MOST_REASONS:
             yield "", "and more, for other reasons"
+    if "filter" in ledger:
+        yield "filter", ledger["filter"]
     if ledger["cut_samples"]:
         yield "cut", f"{count(ledger['cut_samples'], 'sample')}, to fit"
     for name, classes in report.facts.get("fitted", {}).get("classes", {}).items():

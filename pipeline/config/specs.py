@@ -50,14 +50,17 @@ class _Model(_Part):
 
 
 class _RunData(_Part):
-    train: _Existing | None = None
-    val: _Existing | None = None
     batch_size: int = Field(gt=0)
     seq_len: int | None = Field(None, gt=0)
 
 
-class _Data(_RunData):
+class _Paths(_Part):
     train: _Existing
+    val: _Existing | None = None
+
+
+class _Data(_RunData, _Paths):
+    pass
 
 
 class _Optimizer(_Part):

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from pipeline.build.catalog import source_has_changed
+from pipeline.build.catalog import settings_have_changed, source_has_changed
 from pipeline.build.context import Build
 from pipeline.build.fingerprints import STORED
 from pipeline.build.ledger import reasons
@@ -13,6 +13,7 @@ from pipeline.build.steps import STEPS
 from pipeline.errors import PipelineError, StoreError
 from pipeline.store import bucket
 from pipeline.store.chunks import StoredFile, stored_files
+from pipeline.store.dataset import DatasetFolder
 from pipeline.store.digests import file_digest
 from pipeline.store.history import Start, read_history
 from pipeline.store.version import Version
@@ -55,13 +56,14 @@ def status(build: Build) -> Data:
                 "splits": _counts(version),
             }
             data["source_changed"] = source_has_changed(build)
+            data["settings_changed"] = settings_have_changed(build)
     except PipelineError as error:
         data["error"] = str(error)
     return data
 
 
-def describe(build: Build, version: Version) -> Data:
-    folder, history = build.folder, {each["version"]: each for each in read_history(build.folder)}
+def describe(folder: DatasetFolder, version: Version) -> Data:
+    history = {each["version"]: each for each in read_history(folder)}
     versions, pins, latest = [], folder.pins(), folder.latest()
     for name in folder.versions():
         with suppress(StoreError):
@@ -79,7 +81,7 @@ def describe(build: Build, version: Version) -> Data:
                 }
             )
     return {
-        "dataset": build.name,
+        "dataset": folder.name,
         "version": version.version,
         "created": version.created,
         "recipe": version.recipe,
@@ -111,10 +113,8 @@ def failures(build: Build, limit: int) -> Data:
     }
 
 
-def verify(build: Build, version: Version) -> Data:
+def verify(folder: DatasetFolder, version: Version) -> Data:
     """Reads every byte, whatever a file's times say."""
-
-    folder = build.folder
 
     def problem(file: StoredFile) -> str | None:
         try:
@@ -134,4 +134,4 @@ def verify(build: Build, version: Version) -> Data:
         with suppress(OSError):  # The next build then reads them again too, and mends them.
             folder.files.delete([f"work/{STORED}.parquet"])
     size = sum(file.size for file in files)
-    return {"dataset": build.name, "version": version.version, "files": len(files), "bytes": size, "damaged": damaged}
+    return {"dataset": folder.name, "version": version.version, "files": len(files), "bytes": size, "damaged": damaged}

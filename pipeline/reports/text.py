@@ -23,6 +23,7 @@ def status(datasets: list[Data]) -> Iterator[str]:
             line = f"{data['dataset']}: {data['version']}, published {_age(data['published'])}; samples: {sizes}"
         if "source_changed" in data:
             line += "; source " + {True: "CHANGED since", False: "unchanged", None: "unknown"}[data["source_changed"]]
+        line += "; settings or recipe CHANGED since" * bool(data.get("settings_changed"))
         yield line + f"; last build BLOCKED by {', '.join(data['blocked_by'])}" * bool(data["blocked_by"])
         yield from (f"  the run {name} is BLOCKED; `pipeline build` says why" for name in data["blocked_runs"])
         if "error" in data:
@@ -100,6 +101,8 @@ def verify(data: Data) -> Iterator[str]:
 
 
 def gc(datasets: list[Data]) -> Iterator[str]:
+    if not datasets:
+        yield "The store holds none of the config's datasets."
     for data in datasets:
         if "error" in data:
             yield f"{data['dataset']}: removed nothing. {data['error']}"

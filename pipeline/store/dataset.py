@@ -83,7 +83,7 @@ class DatasetFolder:
 
         if not NAME.fullmatch(name) or name == "latest" or VERSION.fullmatch(name):
             raise ConfigError(
-                f"A pin's name has letters, digits, '_', '-' and '.', and is no version's, unlike {name!r}."
+                f"{name!r} can't name a pin. Use letters, digits, '_', '-' and '.', but not `latest` or 16 hex digits."
             )
         self.files.update(f"pins/{name}", unless_taken)
 

@@ -256,3 +256,11 @@ def test_stable_says_when_new_options_leave_nothing_to_compare(table):
     table.configure(split={"val": 0.3}).build()
     verdict = table.configure(options={"label": "label", "id": "id"}).build().checks["stable"]
     assert (verdict.passed, "Splits can't be compared" in verdict.message) == (False, True)
+
+
+@pytest.mark.parametrize("condition", [["!=", "female"], ["in", ["Male", "female"]], ["not in", ["female"]]])
+def test_a_text_of_the_filter_that_no_record_has_is_named(table, condition):
+    (table.source / "a.csv").write_text("sex,code,label\nMale,007,x\nFemale,008,y")
+    assert "filter" not in table.configure(filter=[["sex", "==", "Male"], ["code", "in", [7]]]).build().facts["samples"]
+    note = table.configure(filter=[["sex", *condition]]).build().facts["samples"]["filter"]
+    assert note == "No record has 'female' in sex. Did you mean 'Female'?"

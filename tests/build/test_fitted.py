@@ -5,6 +5,7 @@ import pytest
 
 from pipeline import PipelineError
 from tests.support.songs import chart, taps, write_set
+from tests.support.workspace import Workspace
 
 
 @pytest.fixture
@@ -149,3 +150,25 @@ def test_fitted_from_takes_a_pin_and_adds_no_class_that_no_row_has(table):
 def test_a_frozen_quantity_that_now_looks_like_classes_names_the_setting(table):
     version = labelled(table, range(40)).build().version
     assert "set `task: regression`" in labelled(table, range(5)).configure(fitted_from=version).refused()
+
+
+def test_what_a_frozen_state_lacks_of_train_is_told(table):
+    (table.source / "a.csv").write_text("kind,label\na,x\nb,y")
+    table.configure(fitted_from=table.build().version)
+    assert table.build().checks["unknown_rate"].passed
+    (table.source / "b.csv").write_text("kind,label\nc,x\nd,y")
+    assert "kind in train 50.0%" in table.build().checks["unknown_rate"].message
+
+
+def test_more_frozen_ids_than_the_options_allow_are_told(tmp_path):
+    space = Workspace(tmp_path, recipe="captions", source="builtin:demo", options={"size": 8})
+    space.configure(fitted_from=space.build().version, options={"size": 8, "vocab_size": 6})
+    assert "where the options allow 6" in space.build().checks["unknown_rate"].message
+
+
+def test_stable_names_a_changed_option_and_no_fix_that_would_fail(table):
+    (table.source / "a.csv").write_text("kind,other,label\nb,u,x\nc,v,y")
+    table.build()
+    (table.source / "b.csv").write_text("kind,other,label\na,u,x")
+    message = table.configure(options={"label": "label", "drop": "other"}).build().checks["stable"].message
+    assert "ids of 'kind' changed" in message and "changed since: drop." in message and "fitted_from" not in message

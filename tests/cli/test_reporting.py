@@ -9,7 +9,7 @@ import pytest
 from pipeline import load_bundle, open_manifest
 from pipeline.build.locks import holding
 from tests.support.songs import write_set
-from tests.support.workspace import assert_same
+from tests.support.workspace import Workspace, assert_same
 
 HOSTILE = "<script>x</script> ![a](http://127.0.0.1/a.png) `|\x1b[2J"
 
@@ -301,3 +301,36 @@ def test_a_report_replaces_no_other_kind_of_file(table):
     write(table, "1,a,x").build()
     assert table.pipeline("show", "data", "--html", path := table.source / "a.csv").exit_code == 2
     assert path.read_text().endswith("1,a,x")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"options": {"label": "kind"}},
+        {"options": {"label": "label", "duplicates": "last"}},
+        {"split": {"val": 0, "seed": 1}},
+        {"filter": [["n", ">", 0]]},
+    ],
+)
+def test_status_tells_of_changed_settings(table, change):
+    write(table, "1,a,x").build()
+    assert "CHANGED" not in table.configure(loader={"batch_size": 3}).pipeline("status").stdout
+    assert "source unchanged; settings or recipe CHANGED" in table.configure(**change).pipeline("status").stdout
+
+
+def test_a_moved_project_has_the_same_settings(table):
+    (table.root / "ids.csv").write_text("sample_id\na.csv:1")
+    write(table, "1,a,x").configure(split={"method": "files", "train_path": "ids.csv"}).build()
+    moved = Workspace(shutil.copytree(table.root, table.root.with_name(f"{table.root.name} é")), **table.dataset)
+    assert moved.report("status")[0]["settings_changed"] is False
+
+
+def test_a_copied_dataset_is_verified_shown_and_exported_without_a_config(table):
+    version = write(table, "1,a,x").build().version
+    copy = shutil.copytree(table.store, table.root / "copy")
+    table.config.unlink()
+    assert table.report("show", f"{copy}@{version}")["splits"]["train"]["samples"] == 1
+    assert table.pipeline("export", copy, "--to", table.root / "flat").exit_code == 0
+    assert table.pipeline("verify", copy).exit_code == 0
+    next(copy.glob("shards/*.records.parquet")).unlink()
+    assert table.pipeline("verify", copy).exit_code == 1

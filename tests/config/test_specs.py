@@ -105,7 +105,7 @@ def test_a_run_is_held_against_its_data_and_then_points_at_an_export(space):
     for key in ("data.seq_len: got 128", "data.batch_size: got 1000000", "the dataset's tokenizer is bytes"):
         assert key in result.stdout
     assert "the run my-run is BLOCKED" in space.pipeline("status").stdout
-    write_spec(space, {"data.seq_len": 64, "data.train": None})
+    write_spec(space, {"data.seq_len": 64, "data.train": "not/yet.parquet"})
     assert with_run(space, same_tokenizer=False).pipeline("build").exit_code == 0
     assert "BLOCKED" not in space.pipeline("status").stdout
     spec = yaml.safe_load((space.root / "store/runs/my-run.yaml").read_text())

@@ -181,7 +181,9 @@ class Table(Recipe[TableOptions], OnePass):
             for kind in ("numeric", "categorical")
             if schema[kind]
         }
-        used = {schema["label"], *schema["numeric"], *schema["categorical"]}
-        if unused := [name for name, each in schema["columns"].items() if "folder" in each and name not in used]:
-            columns["folders"] = f"{listing(unused, 8)}: no features, unless `options.features` names them"
+        used = {schema[role] for role in ("label", "id", "weight")} | {*schema["numeric"], *schema["categorical"]}
+        in_split = set(map(fold, self.options.named_in_split))
+        aside = (name for name, each in schema["columns"].items() if "folder" in each or fold(name) in in_split)
+        if unused := [name for name in aside if name not in used]:
+            columns["no features"] = f"{listing(unused, 8)}, unless `options.features` names them"
         return {"task": f"{schema['task']}, on {schema['label']}", **columns}

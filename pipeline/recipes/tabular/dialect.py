@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, Literal
 
-from pipeline.recipes.tabular.rows import HEADER_WITHIN, Wanted, check_columns, column_names, filled
+from pipeline.recipes.tabular.rows import HEADER_WITHIN, Wanted, check_columns, column_names, filled, likeliest_header
 
 _SAMPLE = 1 << 15
 _SEPARATORS = ",;\t|"
@@ -43,7 +43,7 @@ def find_shape(lines: list[str], wanted: Wanted) -> tuple[Shape, int]:
     tables = {each: [_cells(line, each) for line in lines[:HEADER_WITHIN]] for each in _SEPARATORS}
     named = {each: wanted.headers(rows) for each, rows in tables.items()}
     if (first := min(chain(*named.values()), default=None)) is None:
-        raise wanted.lacking(max((row for rows in tables.values() for row in rows[:10]), key=filled))
+        raise wanted.lacking(likeliest_header(tables.values()))
     found = {
         each: at
         for each, places in named.items()

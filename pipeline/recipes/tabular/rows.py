@@ -104,6 +104,11 @@ def without_result(cell: str) -> str:
     return f"formulas without results: the program that wrote {cell} calculated none. Recalculate and save the file"
 
 
+def likeliest_header(tables: Iterable[Sequence[Sequence[Any]]]) -> Sequence[Any]:
+    """Where no row has a wanted name: the first of the longest, among the first few."""
+    return max((row for rows in tables for row in rows[:10] if filled(row)), key=_extent, default=[])
+
+
 def _extent(cells: Sequence[Any]) -> int:
     return max(at for at, cell in enumerate(cells) if str(cell).strip())
 

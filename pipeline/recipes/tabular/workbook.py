@@ -10,7 +10,16 @@ from xml.etree.ElementTree import ParseError
 
 from pipeline.errors import listing, suggest
 from pipeline.recipes.protocol import Failed
-from pipeline.recipes.tabular.rows import BLOCK_ROWS, Rows, Wanted, column_names, filled, from_values, of_values
+from pipeline.recipes.tabular.rows import (
+    BLOCK_ROWS,
+    Rows,
+    Wanted,
+    column_names,
+    filled,
+    from_values,
+    likeliest_header,
+    of_values,
+)
 from pipeline.recipes.tabular.sheet_xml import Formula, check_extent, find_formulas
 
 _Grid = dict[int, list[Any]]
@@ -72,7 +81,7 @@ def _find_table(path: str, wanted: Wanted) -> tuple[Any, list[list[Any]], int]:
     cells = {name: sheet.to_python() for name, sheet in sheets.items()}
     found = {name: at for name, rows in cells.items() for at in wanted.headers(rows)[:1]}
     if not found:
-        raise wanted.lacking(max((row for rows in cells.values() for row in rows[:10]), key=filled, default=[]))
+        raise wanted.lacking(likeliest_header(cells.values()))
     if len(found) > 1:
         raise Failed(f"several sheets: {listing(list(found))} each hold a table. Choose one with `options.sheet`")
     ((name, header),) = found.items()

@@ -27,7 +27,7 @@ def test_a_folder_is_no_feature_by_itself_and_so_parts_no_row_from_its_copy(tabl
     for day in ("2024-01-01", "2024-01-02"):
         (table.source / f"day={day}").mkdir()
         ROWS.to_csv(table.source / f"day={day}/rows.csv", index=False)
-    assert table.configure(split={"val": 0.3}).build().facts["catalog"]["inferred"]["folders"].startswith("day: no")
+    assert table.configure(split={"val": 0.3}).build().facts["catalog"]["inferred"]["no features"].startswith("day,")
     groups = [row["group"] for row in table.ledger().values()]
     assert (groups[:40], table.manifest.fields["features"].columns) == (groups[40:], ("a", "year"))
     table.configure(split={"method": "time", "column": "day", "val": 0.5}).build()

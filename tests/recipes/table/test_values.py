@@ -343,3 +343,17 @@ def test_the_columns_that_settle_unclear_numbers_are_looked_at_once_for_a_file(m
     monkeypatch.setattr(schema, "_shown", lambda *given: calls.append(1) or shown(*given))
     assert len(schema.merge_probes({"a.csv": probe_file([rows], options)}, options)["numeric"]) == 50
     assert len(calls) < 10
+
+
+@pytest.mark.parametrize("ending", ["csv", "xlsx"])
+def test_a_mistyped_label_is_held_against_a_header_that_has_an_unnamed_index(table, ending):
+    frame, path = pd.DataFrame({"age": [39, 50], "income": ["low", "high"]}), table.source / f"a.{ending}"
+    frame.to_csv(path) if ending == "csv" else frame.to_excel(path)
+    assert "Did you mean 'income'?" in table.configure(options={"label": "incme"}).refused()
+
+
+def test_the_example_fits_a_quantity_too(table):
+    (table.source / "a.csv").write_text("\n".join(["n,label", *(f"{n},{n / 500}" for n in range(1000))]))
+    table.build()
+    losses = table.train("table", 5)["train loss"]
+    assert losses[-1] < losses[0] / 2
