@@ -19,7 +19,7 @@ test: .venv/with-test
 	$(BIN)/pytest --numprocesses 2
 
 test-cluster: .venv/with-test .venv/seaweedfs
-	$(ISOLATED) $(BIN)/pytest tests/cluster $(ONLY:%=-k %)
+	$(ISOLATED) $(BIN)/pytest tests/cluster $(if $(ONLY),-k "$(ONLY)")
 
 bench: .venv/with-bench .venv/seaweedfs
 	@# LitData brings a torchvision that it doesn't use here, and that a CPU build of torch can't import.

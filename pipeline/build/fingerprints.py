@@ -92,12 +92,12 @@ def _fingerprint_some(keep: bool, task: Sequence[_Unknown]) -> dict[str, Fingerp
     return {each.file.location: fingerprint(each.file, keep=keep) for each in task}
 
 
-def fingerprint_all(build: Build, files: Iterable[File], memo: str) -> dict[str, Fingerprint]:
+def fingerprint_all(build: Build, files: Iterable[File], memo: str, anew: bool = False) -> dict[str, Fingerprint]:
     """By location. The memo lies in the store, so that another host needs no download either."""
     known, found, unknown = _recall(build, memo), dict[str, Fingerprint](), []
     for location, file in {file.location: file for file in files}.items():
         size, stamp = _stamp(file)
-        if size is not None and not (location in known and stamp == known[location].stamp):
+        if size is not None and (anew or not (location in known and stamp == known[location].stamp)):
             unknown.append(_Unknown(file, size))
         else:
             found[location] = _UNREADABLE if size is None else known[location]

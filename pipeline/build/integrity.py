@@ -9,14 +9,14 @@ from pipeline.store.chunks import StoredFile
 from pipeline.store.claims import read_claims
 
 
-def damaged(build: Build, files: Iterable[StoredFile]) -> dict[str, str]:
-    """What is wrong with each bad file, by path. A file is read again only once something has touched it."""
+def damaged(build: Build, files: Iterable[StoredFile], anew: bool = False) -> dict[str, str]:
+    """What is wrong with each bad file, by path. Unless `anew`, a file is read again only once something touched it."""
     folder, files = build.folder, list(files)
     doomed = read_claims(folder).doomed  # Before the listing, so that what `gc` deletes shows in one of the two.
     homes = {file.path.rpartition("/")[0] for file in files if folder.files.is_remote}
     listed = {name: each for home in homes for name, each in folder.files.list(home).items()}
     places = {file: File("", folder.where(file), listed=listed.get(file.path)) for file in files}
-    found, problems = fingerprint_all(build, places.values(), STORED), {}
+    found, problems = fingerprint_all(build, places.values(), STORED, anew), {}
     for file, place in places.items():
         actual = found[place.location]
         if not actual.sha256 or file.path in doomed:

@@ -1,7 +1,6 @@
 """Which stored copy of each unit a build takes, and new copies of those that keep a dead shard alive."""
 
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from itertools import groupby
 from math import prod
 from typing import Any
@@ -12,8 +11,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pipeline.build.context import Build
+from pipeline.build.integrity import damaged
 from pipeline.build.mending import naming
-from pipeline.build.receipts import write_receipt
+from pipeline.build.receipts import read_receipts, write_receipt
 from pipeline.errors import CacheError, StoreError, count
 from pipeline.machine import free_bytes
 from pipeline.store.chunks import CHUNKS, StoredFile, distinct_files, stored_files
@@ -51,20 +51,39 @@ def worth_keeping(copies: pa.Table, gone: Collection[str]) -> set[str]:
     return {file.path for file in stored_files(kept)}
 
 
-def repacked(build: Build, copies: pa.Table) -> pa.Table:
-    """Takes `best_copies`. Those in mostly dead shards are copied to new ones, so that `gc` can free the old."""
+def reusable(build: Build, keys: pa.Array) -> tuple[pa.Table, list[str]]:
+    """The chunks of each of these units that some receipt lists with its files intact, and the files that are not.
+
+    Those in mostly dead shards are copied to new ones, so that `gc` can free the old.
+    """
+    copies = listed_copies((rows for _, rows in read_receipts(build.folder)), keys)
+    bad = list(damaged(build, stored_files(copies)))
+    kept, sparse = _to_repack(build, best_copies(copies, bad))
+    # A copy gets a new checksum, so a flipped bit must be found now. A download is checked anyway.
+    if len(sparse) and not build.folder.files.is_remote and (rotten := damaged(build, stored_files(sparse), anew=True)):
+        return best_copies(copies, bad := [*bad, *rotten]).select(CHUNKS.names), bad
+    return pa.concat_tables([kept, _repacked(build, sparse)]) if len(sparse) else kept, bad
+
+
+def _to_repack(build: Build, copies: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """The chunks that stay, and the others."""
     chunks, used = copies.select(CHUNKS.names), numbers(copies["used"])
     keys, unit = distinct(copies["key"])
     is_sparse = (np.bincount(unit, used >= _LEAST_USED, len(keys)) == 0)[unit]
-    sparse = chunks.filter(is_sparse)
-    if not _LEAST_FREED <= sum(file.size for file in stored_files(sparse)) < free_bytes(build.folder.files.local):
-        return chunks
-    build.say(f"repacking {count(len(pc.unique(sparse['key'])), 'unit')}")
-    with suppress(StoreError, CacheError, OSError):  # It only saves room. `shards_intact` will miss a lost file.
-        rows = _copied(build.folder, sparse.to_pylist())
+    size = sum(file.size for file in stored_files(chunks.filter(is_sparse)))
+    is_sparse &= _LEAST_FREED <= size < free_bytes(build.folder.files.local)
+    return chunks.filter(~is_sparse), chunks.filter(is_sparse)
+
+
+def _repacked(build: Build, chunks: pa.Table) -> pa.Table:
+    build.say(f"repacking {count(len(pc.unique(chunks['key'])), 'unit')}")
+    try:
+        rows = _copied(build.folder, chunks.to_pylist())
         write_receipt(build.folder, rows)
-        return pa.concat_tables([chunks.filter(~is_sparse), pa.Table.from_pylist(rows, CHUNKS)])
-    return chunks
+    except (StoreError, CacheError, OSError) as error:  # `shards_intact` will miss a lost file.
+        build.say(f"going on without repacking, which only saves room: {error}")
+        return chunks
+    return pa.Table.from_pylist(rows, CHUNKS)
 
 
 def _copied(folder: DatasetFolder, chunks: list[Row]) -> list[Row]:

@@ -128,10 +128,8 @@ def _data_paths(build: Build, version: Version) -> dict[str, str]:
     if not build.found.kind.flat:
         return dict.fromkeys(splits, files.where(manifest_name(version.version)))
     names = {split: f"{home}/{split}.parquet" for split in splits}
-    for name in () if files.is_remote else names.values():
-        if exported_version(files.local / name) != version.version:
-            files.delete([name])
-    if not files.list(home).keys() >= set(names.values()):
+    if bad := [name for name in names.values() if exported_version(files.where(name)) != version.version]:
+        files.delete(sorted(files.list(home).keys() & bad))
         for split in export(build.folder, version, files.local / home, build.say):
             files.send(f"{home}/{split}.parquet")
     return {split: files.where(name) for split, name in names.items()}

@@ -10,26 +10,14 @@ from pipeline.build.context import Build
 from pipeline.build.encoding import encode_units, failure
 from pipeline.build.engines.tasks import run_all
 from pipeline.build.entries import CRASHED, Entry
-from pipeline.build.integrity import damaged
 from pipeline.build.mending import lost_files, mend_versions
-from pipeline.build.receipts import read_receipts
-from pipeline.build.reusing import best_copies, listed_copies, repacked
+from pipeline.build.reusing import reusable
 from pipeline.build.step import Output, TableStep, Write
 from pipeline.errors import count
 from pipeline.store.atomic import sweep
-from pipeline.store.chunks import CHUNKS, distinct_files, stored_files
+from pipeline.store.chunks import CHUNKS, distinct_files
 from pipeline.store.digests import text_digest
 from pipeline.store.packer import Row
-
-
-def _reusable(build: Build, keys: pa.Array) -> tuple[pa.Table, list[str]]:
-    """The chunks of each of these units that some receipt lists with all of its files intact.
-
-    Also the files that are not.
-    """
-    copies = listed_copies((rows for _, rows in read_receipts(build.folder)), keys)
-    bad = list(damaged(build, stored_files(copies)))
-    return repacked(build, best_copies(copies, bad)), bad
 
 
 def _encode(build: Build, units: pa.Table) -> list[Row]:
@@ -48,7 +36,7 @@ def _compute(build: Build, write: Write) -> Output:
     units = build.table("catalog")
     errors = {row["key"]: row["error"] for row in units.select(["key", "error"]).drop_null().to_pylist()}
     units = units.filter(units["error"].is_null())
-    reused, bad = _reusable(build, units["key"].combine_chunks())
+    reused, bad = reusable(build, units["key"].combine_chunks())
     new = units.filter(pc.invert(pc.is_in(units["key"], reused["key"].combine_chunks())))
     rows = _encode(build, new) + [failure(key, error) for key, error in errors.items()]
     chunks = pa.concat_tables([reused, pa.Table.from_pylist(rows, CHUNKS)]).sort_by("key")

@@ -9,8 +9,9 @@ from typing import Any
 
 import click
 
+from pipeline.cli.output import json_option, print_json
 from pipeline.cli.references import LocalPath, open_datasets, open_stored, open_version
-from pipeline.cli.reporting import COMMANDS, json_option, names_argument, version_argument
+from pipeline.cli.reporting import COMMANDS, names_argument, version_argument
 from pipeline.errors import ConfigError, PipelineError, count, in_bytes, printable
 
 
@@ -63,8 +64,10 @@ def build(names: tuple[str, ...], as_json: bool) -> None:
 
     project = builds[0].project
     reports = materialize(builds, dagster_home(project), lambda name, line: click.echo(f"{name}: {line}", err=True))
-    lines = ("\n" + summary(report, project) for report in reports)
-    click.echo(json.dumps(list(map(as_data, reports)), indent=2) if as_json else "\n".join(lines))
+    if as_json:
+        print_json(list(map(as_data, reports)))
+    else:
+        click.echo("\n".join("\n" + summary(report, project) for report in reports))
     if not all(report.succeeded for report in reports):
         raise SystemExit(2 if any(report.bad_config for report in reports) else 1)
 

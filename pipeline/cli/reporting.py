@@ -1,15 +1,14 @@
 """The commands that look at a store, or tidy it. None loads Dagster or torch."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
+from pipeline.cli.output import json_option, print_json
 from pipeline.cli.references import LocalPath, open_dataset, open_datasets, open_stored, open_version
 from pipeline.errors import ConfigError, StoreError, listing, printable
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
 version_argument = click.argument("dataset", metavar="DATASET[@VERSION]")
 names_argument = click.argument("names", nargs=-1, metavar="[NAME]...")
 _limit_option = click.option(
@@ -20,7 +19,10 @@ _limit_option = click.option(
 def _print(report: str, data: Any, as_json: bool) -> None:
     from pipeline.reports import text
 
-    click.echo(json.dumps(data, indent=2) if as_json else printable("\n".join(getattr(text, report)(data))))
+    if as_json:
+        print_json(data)
+    else:
+        click.echo(printable("\n".join(getattr(text, report)(data))))
 
 
 @click.command()

@@ -77,6 +77,9 @@ class Tree:
                 self._flat[folder] = dict(bucket.listed(folder, deep=False))
         return File(name, location, listed=listed) if (listed := self._flat.get(folder, {}).get(name)) else None
 
+    def exists(self, location: str) -> bool:
+        return any(self.objects(location)) if is_url(location) else os.path.exists(location)
+
     def holds(self, folder: str, ending: str) -> bool:
         """Whether there is such a folder, with something that ends so."""
         with suppress(OSError):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline.recipes.files import File, Tree
 from pipeline.recipes.versioned import refuse_versioned_tables
-from pipeline.store.dataset import is_dataset_folder
+from pipeline.store.dataset import ENTRIES, SIGNS
 from pipeline.store.exports import exported_version
 from pipeline.store.locations import is_below, is_url, joined
 from pipeline.store.version import SPLITS
@@ -23,7 +23,6 @@ _SIDE_FILE = re.compile(
     r"(?i)(^|/)(dataset[-_](infos?|dict|metadata)\.json|requirements([-_](dev|test))?\.txt"
     r"|((sample[-_]?|gender_)submission[^/]*|submission)\.(csv|tsv|jsonl?|parquet))$"
 )
-_STORED = {"shards", "work", "versions", "exports", "pins", "latest", "history.json", "loader.json", "source.json"}
 _EXPORTS = {f"{split}.parquet" for split in SPLITS}
 
 
@@ -96,7 +95,7 @@ class Source:
     def _is_output(self, file: File) -> bool:
         """Of `pipeline export`, or the state of Hugging Face's `save_to_disk`."""
         folder, _, name = file.location.rpartition("/")
-        if name in _EXPORTS and not is_url(folder):
+        if name in _EXPORTS:
             return bool(exported_version(file.location))
         return name == "state.json" and bool(self.tree.file(f"{folder}/dataset_info.json"))
 
@@ -112,8 +111,11 @@ class Source:
         if self._store and is_below(location + "/", self._store) and not is_below(top + "/", self._store):
             return True
         folders = accumulate(location[len(top) :].strip("/").split("/"), "{}/{}".format)
-        inner = (each for each in folders if each.rpartition("/")[2] in _STORED)
-        return not is_url(top) and any(is_dataset_folder(os.path.dirname(f"{top}/{each}")) for each in inner)
+        return any(self._is_of_a_dataset(*f"{top}/{each}".rsplit("/", 1)) for each in folders)
+
+    def _is_of_a_dataset(self, folder: str, name: str) -> bool:
+        """Also of another project."""
+        return name in ENTRIES and any(self.tree.exists(f"{folder}/{sign}") for sign in SIGNS)
 
     def _list(self, locations: dict[str, str]) -> list[File]:
         """Takes each with the folder of its pattern."""
@@ -139,9 +141,7 @@ class Source:
                 entries.clear()
                 seen.discard(listed)
             entries[:] = [
-                entry
-                for entry in entries
-                if not (is_litter(entry.name) or (entry.name in _STORED and is_dataset_folder(folder)))
+                entry for entry in entries if not (is_litter(entry.name) or self._is_of_a_dataset(folder, entry.name))
             ]
             yield from (entry.path for entry in entries if not is_folder(entry))
 

@@ -162,6 +162,15 @@ def read(url: str) -> tuple[bytes, str]:
     return _request(url, get)
 
 
+def tail(url: str, size: int) -> bytes:
+    """Its last bytes."""
+
+    def get(client: Any, bucket: str, key: str) -> bytes:
+        return bytes(client.get_object(Bucket=bucket, Key=key, Range=f"bytes=-{size}")["Body"].read())
+
+    return _request(url, get)
+
+
 def download(url: str, to: Sequence[IO[bytes]] = (), tag: str = "", cuts: Sequence[int] = ()) -> list[str]:
     """Returns the SHA-256 of each part between the `cuts`, or else of the whole. `to` has a file for each, or none.
 

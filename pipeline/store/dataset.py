@@ -21,6 +21,13 @@ from pipeline.store.version import VERSION, Version
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 """Of a dataset, a run or a pin."""
+ENTRIES = {
+    *("shards", "work", "versions", "exports", "pins", "latest"),
+    *("history.json", "loader.json", "source.json", "claims.json"),
+}
+"""All that a dataset's folder may hold."""
+SIGNS = ("shards/receipts", "work/hashes.parquet", "work/catalog.parquet")
+"""Any build leaves one of these there."""
 
 _SMALL = 4 << 20
 _MEND = "`pipeline build` mends what today's source and settings can give again."
@@ -34,12 +41,6 @@ class Held(NamedTuple):
 
 def manifest_name(version: str) -> str:
     return f"versions/{version}/manifest.json"
-
-
-def is_dataset_folder(path: str) -> bool:
-    """By what any build leaves there, also of another project."""
-    signs = ("shards/receipts", "work/hashes.parquet", "work/catalog.parquet")
-    return any(os.path.exists(f"{path}/{name}") for name in signs)
 
 
 def text_of(data: bytes | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from pipeline.store.walking import is_folder, walk
 Change = Callable[[bytes | None], bytes | None]
 """From what a file holds to what it should. None is no file, and as a result leaves it alone."""
 
+_UNSENT = 6 * 3600  # Seconds. Until then, a worker for another host may be about to send it.
 _KEPT_OFFLINE = re.compile(r"versions/\w+/manifest\.json|loader\.json|pins/\w[\w.-]*")
 
 
@@ -73,6 +75,9 @@ class Folder:
 
     def send(self, name: str) -> None:
         """Makes a file that was written below `local` part of the folder."""
+
+    def forget_unsent(self, folder: str) -> None:
+        """Deletes what killed writers left in that folder of `local`, all of whose files are for `send`."""
 
     def delete(self, names: Sequence[str]) -> None:
         for name in names:
@@ -138,6 +143,11 @@ class BucketFolder(Folder):
             bucket.upload(self.local / name, self.where(name))
         finally:
             (self.local / name).unlink()
+
+    def forget_unsent(self, folder: str) -> None:
+        for name, each in Folder(str(self.local)).list(folder).items():
+            if each.time < time.time() - _UNSENT:
+                (self.local / name).unlink(missing_ok=True)
 
     def delete(self, names: Sequence[str]) -> None:
         bucket.delete(self.location, names)

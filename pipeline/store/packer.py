@@ -24,6 +24,7 @@ class Packer:
     """A shard holds many units, since a process gets only some 65,000 mappings. Its records lie beside it."""
 
     def __init__(self, folder: DatasetFolder) -> None:
+        folder.files.forget_unsent("shards")
         self._folder, self._shards = folder, [_Shard(folder)]
         self._pool, self._closing = ThreadPoolExecutor(1), list[Future[None]]()
 

@@ -5,6 +5,7 @@ from unittest.mock import Mock
 import pytest
 
 from pipeline import open_manifest
+from pipeline.build.fingerprints import _stamp
 from tests.support.kinds import KINDS, Project
 from tests.support.workspace import assert_same, joined
 
@@ -65,3 +66,25 @@ def test_a_build_publishes_where_there_is_no_room_to_repack(tmp_path, monkeypatc
         shutil.rmtree(space.source / f"unit {number}")
     monkeypatch.setattr("pipeline.build.reusing.Packer.add", Mock(side_effect=OSError(errno.ENOSPC, "full")))
     assert (space.build().encoded, shards(space)) == (0, old)
+
+
+def test_a_flipped_bit_is_not_copied_under_a_new_checksum(tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.build.fingerprints._stamp", stamp_of_stored_files_never_changes)
+    space = Project(tmp_path, "text").configure({"workers": 1}, checks={"max_shrink": 1})
+    for number in range(20):
+        space.write(f"unit {number}", number)
+    space.build()
+    (shard,) = (path for path in space.store.glob("shards/*.parquet") if "records" not in path.name)
+    shard.write_bytes(bytes(byte ^ 1 for byte in shard.read_bytes()))
+    for number in range(3, 20):
+        shutil.rmtree(space.source / f"unit {number}")
+    assert space.build().encoded == 3
+    clean = Project(tmp_path / "clean", "text")
+    shutil.copytree(space.source, clean.source, dirs_exist_ok=True)
+    clean.build()
+    assert_same(space.everything(), clean.everything())
+
+
+def stamp_of_stored_files_never_changes(file):
+    """As under rot."""
+    return (file.size, "same") if "/shards/" in file.location else _stamp(file)

@@ -1,5 +1,8 @@
 import json
 
+from tests.support.recipes import write_scripts
+from tests.support.workspace import Workspace
+
 
 def test_the_summary_accounts_for_everything(space):
     space.configure(source="builtin:demo", options={"keys": 7}, filter=[["title", "!=", "Study 1"]])
@@ -40,3 +43,16 @@ def test_a_file_name_cannot_steer_the_terminal(songs):
 def test_building_never_imports_torch(songs):
     (songs.root / "torch.py").write_text("raise SystemExit('torch was imported')")
     assert songs.python("-m", "pipeline", "build", PYTHONPATH=str(songs.root)).returncode == 0
+
+
+def test_json_is_all_that_stdout_holds(tmp_path):
+    (tmp_path / "loud.py").write_text(
+        "from tests.support.recipes import Scripted\nprint('imported')\n"
+        "class Loud(Scripted):\n    def encode(self, unit):\n        print('encoding', flush=True)\n"
+        "        yield from super().encode(unit)\n"
+    )
+    space = Workspace(tmp_path, recipe="loud:Loud", split={"val": 0})
+    write_scripts(space, a={"records": 1}, b={"records": 2})
+    for command in ("build", "status"):
+        result = space.python("-m", "pipeline", command, "--json")
+        assert json.loads(result.stdout)[0]["version"] == space.latest and "imported" in result.stderr

@@ -1,4 +1,5 @@
 import json
+import os
 import time
 from unittest import mock
 
@@ -14,6 +15,7 @@ from pipeline.errors import BuildError
 from pipeline.recipes.source import Source
 from pipeline.store import bucket, cache, claims
 from pipeline.store.dataset import DatasetFolder
+from pipeline.store.exports import exported_version
 from pipeline.store.folders import open_folder
 from tests.support.kinds import Project
 from tests.support.recipes import write_scripts
@@ -379,3 +381,28 @@ def test_a_slow_export_points_its_run_at_the_newer_version(
     meanwhile(monkeypatch, runs, "_data_paths", rival)
     point()
     assert yaml.safe_load(s3.get(f"{prefix}/store/runs/tune.yaml"))["shardwright"]["version"] == rows.latest != old
+
+
+def test_exports_and_stores_within_a_source_are_no_data(rows, s3, prefix):
+    version = rows.build().version
+    rows.pipeline("export", "data", "--to", rows.root / "flat")
+    s3.upload(rows.root / "flat", f"{prefix}/flat")
+    for _ in range(2):  # The first store is now another project's.
+        assert rows.stored_at(f"s3://bucket/{prefix}").build().version == version
+
+
+@pytest.mark.parametrize("data", [b"", b"PAR1", b"\xff" * 4 + b"PAR1", b"x" * 100])
+def test_a_damaged_object_is_no_export(s3, prefix, data):
+    s3.put(f"{prefix}/train.parquet", data)
+    assert exported_version(f"s3://bucket/{prefix}/train.parquet") is None
+    assert exported_version(f"s3://bucket/{prefix}/val.parquet") is None
+
+
+def test_a_shard_whose_upload_was_killed_leaves_the_host(rows):
+    staged = open_folder(rows.store).local / "shards"
+    staged.mkdir(parents=True)
+    for name, age in (("old", 86_400), ("new", 60)):
+        (staged / name).touch()
+        os.utime(staged / name, (time.time() - age,) * 2)
+    rows.build()
+    assert [path.name for path in staged.iterdir() if path.is_file()] == ["new"]

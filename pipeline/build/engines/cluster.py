@@ -40,8 +40,9 @@ class Cluster:
         cores = max(min(sum(nodes), most or sum(nodes)), 1)
         self.workers, self.room = max(min(cores, jobs), 1), most or _MOST_QUEUED
         self._cores = max(min(cores // self.workers, min(nodes, default=1)), 1)
-        # By default Ray queues short tasks on the driver's node, while others idle.
-        options = {"num_cpus": self._cores, "max_retries": _RETRIES, "scheduling_strategy": "SPREAD"}
+        # By default Ray queues short tasks on the driver's node, while others idle. And a task that asked for all of
+        # its cores would wait for ever, once only smaller nodes are left.
+        options = {"num_cpus": 1, "max_retries": _RETRIES, "scheduling_strategy": "SPREAD"}
         self._remote = ray.remote(_run).options(name="shardwright", **options)
         self._common = (_release(), ray.put(modules), list(shared), self._cores)
         self._tasks = WeakKeyDictionary[Future[Any], Any]()
