@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
-from train_table import Classifier
+from train_table import Model
 
 from pipeline import load_bundle
 
@@ -31,7 +31,7 @@ def main() -> None:
     loader = bundle.train_loader
 
     torch.manual_seed(0)
-    model = DistributedDataParallel(Classifier(bundle).to(device))
+    model = DistributedDataParallel(Model(bundle).to(device))
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
     if saved:
         model.load_state_dict(saved["model"])

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import os
 import re
 import shutil
 from contextlib import suppress
@@ -161,7 +162,7 @@ def test_reading_works_with_only_numpy_pyarrow_and_torch(built, tmp_path):
         needed |= {re.match(r"[\w-]+", each)[0] for each in metadata.requires(name) if "extra" not in each}
     for name in needed:
         with suppress(metadata.PackageNotFoundError):
-            for top in {file.parts[0] for file in metadata.files(name)} - {"..", "__pycache__"}:
+            for top in {file.parts[0] for file in metadata.files(name)} - {"..", "__pycache__", *os.listdir(tmp_path)}:
                 (tmp_path / top).symlink_to(metadata.distribution(name).locate_file(top))
     (tmp_path / "pipeline").symlink_to(REPOSITORY / "pipeline")
     program = (
