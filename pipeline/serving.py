@@ -148,10 +148,10 @@ def _warn_of_unknown_values(build: Build, version: Version) -> None:
 def _account(build: Build, skip_failed: bool) -> None:
     facts = build.facts("samples")
 
-    def reasons(*statuses: str) -> str:
-        found = (each for status in statuses for each in facts[status] if each["of"] == "record")
+    def reasons(*statuses: str, of: str = "record") -> str:
+        found = (each for status in statuses for each in facts[status] if each["of"] == of)
         return listing(
-            [f"{count(each['count'], 'record')}, such as {': '.join(each['records'][0].values())}" for each in found],
+            [f"{count(each['count'], of)}, such as {': '.join(each['records'][0].values())}" for each in found],
             separator="; ",
         )
 
@@ -164,5 +164,5 @@ def _account(build: Build, skip_failed: bool) -> None:
     index = build.table("cache_index", "sample_id", "valid", "samples")
     if empty := index["sample_id"].filter(numbers(index["valid"]) & (numbers(index["samples"]) == 0)).to_pylist():
         warnings.warn(f"Some input gives no samples: {listing(empty)}.", stacklevel=3)
-    if reasons("excluded"):
-        warnings.warn(f"Some input is excluded: {reasons('excluded')}", stacklevel=3)
+    for lost in filter(None, (reasons("excluded"), reasons("excluded", of="sample"))):
+        warnings.warn(f"Some input is excluded: {lost}", stacklevel=3)

@@ -17,6 +17,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from pipeline import PipelineError, load_bundle, prepare
 from tests.support.scripts import pair, record, write_project, write_shard
+from tests.support.songs import chart, write_set
 from tests.support.workspace import Workspace, assert_same, joined
 
 OPTIONS = {
@@ -336,3 +337,10 @@ def test_values_that_become_unknown_give_a_warning(table):
         prepare(table.store, pd.read_csv(path))
     with warnings.catch_warnings(action="error"):
         prepare(table.store, pd.read_csv(path, keep_default_na=False).assign(n=99, label="new"))
+
+
+def test_samples_whose_window_leaves_the_audio_give_a_warning(songs):
+    songs.build()
+    late = write_set(songs.root / "late", charts={"a.osu": chart([(3000 + 125 * at, at % 4) for at in range(48)])})
+    with pytest.warns(UserWarning, match="excluded: . samples.*window leaves the audio"):
+        prepare(songs.store, late)

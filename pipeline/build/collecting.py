@@ -34,10 +34,15 @@ Files = dict[str, Listed]
 
 
 def _last_current(build: Build, files: Files) -> dict[str, float]:
-    """When each version was superseded. One that was never published counts from when it was made."""
+    """When each version was superseded. One that was never published counts from when it was made.
+
+    One that is older than the history, which may have been lost, counts from where that starts.
+    """
     history = read_history(build.folder)
     times = {name: each.time for name in build.folder.versions() if (each := files.get(manifest_name(name)))}
-    ends = [datetime.fromisoformat(entry["published"]).timestamp() for entry in history[1:]] + [time.time()]
+    start, *ends = [datetime.fromisoformat(entry["published"]).timestamp() for entry in history] + [time.time()]
+    if build.folder.latest():
+        times = {name: max(at, start) for name, at in sorted(times.items(), key=lambda each: -each[1])}
     return times | {each["version"]: end for each, end in zip(history, ends, strict=False) if each["version"] in times}
 
 

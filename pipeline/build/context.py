@@ -111,6 +111,9 @@ class Build:
         """What must exist on another machine, for it to do this build's work."""
         folders = [joined(self.project.path.parent, each) for each in self.config.patterns if each != DEMO]
         folders += [str(self.folder.work)] * (self.config.patterns == [DEMO]) + [self.folder.files.location]
+        options = as_stored(self.config.options)
+        named = (options.get(name) for name in self.found.kind.unkeyed)
+        folders += [each for each in named if isinstance(each, str) and os.path.isabs(each) and os.path.isdir(each)]
         return sorted({str(nearest_existing(Path(folder))) for folder in folders if not is_url(folder)})
 
     def previous(self) -> Version | None:

@@ -105,7 +105,7 @@ def _fetched(entries: list[Entry]) -> Iterator[tuple[Entry, Unit | None]]:
         entry, unit = entry.before_reading()
         try:
             files = {
-                role: File(file.name, str(lease.fetch(file.download)), file.sha256) if file.download else file
+                role: File(file.name, str(lease.fetch(file.download, True)), file.sha256) if file.download else file
                 for role, file in entry.unit.files.items()
             }
         except (FileNotFoundError, Changed):

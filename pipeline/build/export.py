@@ -82,7 +82,9 @@ def _write(samples: Samples, path: Path, progress: Progress) -> None:
         return pa.table({name: ids.take(as_arrow(holders(ends, chosen))), **columns})
 
     schema = marked(rows(np.array([len(samples) - 1])).schema, version.version, len(samples))
-    with pq.ParquetWriter(path, schema, use_dictionary=False, write_statistics=False) as writer:
+    with pq.ParquetWriter(
+        path, schema, use_dictionary=False, write_statistics=False, write_page_checksum=True
+    ) as writer:
         for table in threaded(rows, counting(0, len(samples), size), 1):
             writer.write_table(table, len(table))
             progress.advance(len(table))

@@ -15,6 +15,7 @@ from pipeline.build.engines.tasks import run_all
 from pipeline.errors import NoRoom, Refused
 from pipeline.recipes.files import File
 from pipeline.store import bucket, cache
+from pipeline.store.dataset import DatasetFolder
 from pipeline.store.digests import file_digest
 from pipeline.store.locations import is_url
 
@@ -111,6 +112,12 @@ def fingerprint_all(build: Build, files: Iterable[File], memo: str, anew: bool =
             columns = {name: [each[at] for each in kept.values()] for at, name in enumerate(Fingerprint._fields)}
             build.remember(memo, pa.table({"path": list(map(os.fsencode, kept)), **columns}))
     return found
+
+
+def forget_checksums(folder: DatasetFolder) -> None:
+    """After damage that a file's times don't show. The next build then reads each again, and mends it."""
+    with suppress(OSError):
+        folder.files.delete([f"work/{STORED}.parquet"])
 
 
 def _recall(build: Build, memo: str) -> dict[str, Fingerprint]:

@@ -12,6 +12,7 @@ from pipeline.build import catalog, fitted
 from pipeline.build.context import Build
 from pipeline.build.draft import draft
 from pipeline.build.integrity import damaged
+from pipeline.build.mending import was_mended
 from pipeline.build.step import Check, Outcome, Step, Verdict, last_verdicts
 from pipeline.errors import BuildError, ConfigError, StoreError
 from pipeline.loading.samples import Samples
@@ -53,6 +54,14 @@ def _whole(build: Build, manifest: bytes | None) -> Version | None:
         return None if damaged(build, stored_files(build.folder.table(version.chunks))) else version
     except StoreError:
         return None
+
+
+def _was_fitted_on_damage(build: Build, version: Version) -> bool:
+    """Unless it was mended, a difference is a CPU's rounding, or damage that came after it."""
+    if not was_mended(version):
+        return False
+    today = draft(build)
+    return (today.vocabularies, today.ranges) != (version.vocabularies, version.ranges)
 
 
 def _write_tables(build: Build) -> Version:
@@ -101,7 +110,9 @@ def _store(build: Build, name: str) -> tuple[Version, Verdict]:
     tried: list[tuple[Version, Verdict]] = []
 
     def written(before: bytes | None) -> bytes | None:
-        version = (existing := _whole(build, before)) or _write_tables(build)
+        if (existing := _whole(build, before)) and _was_fitted_on_damage(build, existing):
+            existing = None
+        version = existing or _write_tables(build)
         tried.append((version, verdict := loads.judge(build, version)))
         if not verdict.passed and before is None:
             build.folder.files.delete([file.path for file in version.tables])

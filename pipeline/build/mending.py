@@ -17,6 +17,12 @@ from pipeline.store.dataset import manifest_name
 from pipeline.store.tables import numbers, or_else, taker
 from pipeline.store.version import Version
 
+_MENDED = "chunks-mended-"
+
+
+def was_mended(version: Version) -> bool:
+    return _MENDED in version.chunks.path
+
 
 def naming(chunks: pa.Table, paths: Collection[str]) -> pa.ChunkedArray:
     """Which chunks lie in any of these files."""
@@ -52,7 +58,7 @@ def mend_versions(build: Build, chunks: pa.Table, damaged: Collection[str]) -> N
         old = as_chunks(folder.table(version.chunks))
         if not pc.any(harmed := naming(old, damaged)).as_py() or not (table := _mended(old, chunks, harmed)):
             return None
-        name = f"versions/{version.version}/chunks-{uuid.uuid4().hex[:8]}.parquet"
+        name = f"versions/{version.version}/{_MENDED}{uuid.uuid4().hex[:8]}.parquet"
         write_table(folder.files.local / name, table)
         build.say(f"mending version {version.version}")
         return replace(version, chunks=folder.keep(name)).dump()

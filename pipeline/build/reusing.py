@@ -17,7 +17,7 @@ from pipeline.build.receipts import read_receipts, write_receipt
 from pipeline.errors import CacheError, StoreError, count
 from pipeline.machine import free_bytes
 from pipeline.store.chunks import CHUNKS, StoredFile, distinct_files, stored_files
-from pipeline.store.dataset import DatasetFolder
+from pipeline.store.dataset import DatasetFolder, Held
 from pipeline.store.packer import Packer, Row
 from pipeline.store.tables import distinct, numbers
 
@@ -59,7 +59,7 @@ def reusable(build: Build, keys: pa.Array) -> tuple[pa.Table, list[str]]:
     copies = listed_copies((rows for _, rows in read_receipts(build.folder)), keys)
     bad = list(damaged(build, stored_files(copies)))
     kept, sparse = _to_repack(build, best_copies(copies, bad))
-    # A copy gets a new checksum, so a flipped bit must be found now. A download is checked anyway.
+    # A copy gets a new checksum, so a flipped bit must be found now. `_copied` checks a download.
     if len(sparse) and not build.folder.files.is_remote and (rotten := damaged(build, stored_files(sparse), anew=True)):
         return best_copies(copies, bad := [*bad, *rotten]).select(CHUNKS.names), bad
     return pa.concat_tables([kept, _repacked(build, sparse)]) if len(sparse) else kept, bad
@@ -88,18 +88,19 @@ def _repacked(build: Build, chunks: pa.Table) -> pa.Table:
 
 def _copied(folder: DatasetFolder, chunks: list[Row]) -> list[Row]:
     packer, rows = Packer(folder), list[Row]()
-    for file, own in groupby(chunks, lambda row: row["record_file"]):
+    for file, run in groupby(chunks, lambda row: row["record_file"]):  # Each has one shard beside it.
         stored = folder.table(StoredFile(**file))
         stored = pa.table(stored.columns, stored.column_names).combine_chunks()  # Each column may hold nulls again.
+        own = list(run)
+        held = folder.hold([StoredFile(**row["shard"]) for row in own if row["arrays"]][:1], recheck=True)
         for row in own:
             records = stored.take(np.arange(row["first_record"], row["first_record"] + row["records"]))
-            rows.append(packer.add(row["key"], records, _arrays(folder, row)))
+            rows.append(packer.add(row["key"], records, _arrays(held, row)))
     packer.close(rows)
     return rows
 
 
-def _arrays(folder: DatasetFolder, chunk: Row) -> dict[str, NDArray[Any]]:
-    held = folder.hold([StoredFile(**chunk["shard"])] if chunk["arrays"] else [])
+def _arrays(held: Held, chunk: Row) -> dict[str, NDArray[Any]]:
     shapes = [(each, (each["rows"], *each["shape"])) for each in chunk["arrays"]]
     return {
         each["name"]: np.fromfile(held.paths[0], each["dtype"], prod(shape), offset=each["offset"]).reshape(shape)

@@ -235,6 +235,14 @@ def no_leakage(build: Build) -> Verdict:
     )
 
 
+def _largest_group(build: Build) -> str:
+    values, codes = distinct(groups := build.table("splits", "group")[0])
+    sizes = np.bincount(codes) * numbers(values.is_valid())
+    rows = np.flatnonzero(codes == sizes.argmax())
+    ids = Selector(build.table_path("splits")).read(["sample_id"], rows[:: -(-len(rows) // 3)])[0].to_pylist()
+    return f" The largest has {len(rows):,} of {len(groups):,} records, such as {listing(ids)}." * (len(rows) > 1)
+
+
 @Check
 def split_balance(build: Build) -> Verdict:
     """Each split's share of the samples is within `checks.max_share_error` of the share that was asked for."""
@@ -247,7 +255,7 @@ def split_balance(build: Build) -> Verdict:
     )
     if any(round(abs(shares[name] - asked[name]), 9) > build.config.checks.max_share_error for name in asked):
         advice = "; `split.method: balanced` comes as close as they allow" * (build.config.split.method == "hash")
-        return Verdict(False, f"Samples: {text}. Groups are never divided{advice}.")
+        return Verdict(False, f"Samples: {text}. Groups are never divided{advice}.{_largest_group(build)}")
     return Verdict(True, f"Samples: {text}.")
 
 

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from pipeline.build.context import Build
+from pipeline.build.fingerprints import forget_checksums
 from pipeline.build.seals import is_sealed, seal, unseal
 from pipeline.build.stamps import Facts, Stamp, StampedWriter, read_stamp
 from pipeline.config.load import content_of
 from pipeline.config.models import Level
-from pipeline.errors import BuildError, ConfigError, PipelineError
+from pipeline.errors import BuildError, ConfigError, PipelineError, StoreError
 from pipeline.recipes.options import Options, as_stored
 from pipeline.store.atomic import sweep, write_json
 from pipeline.store.digests import digest, file_digest
@@ -167,7 +168,11 @@ class TableStep(Step):
             unseal(path)
             path.unlink(missing_ok=True)
         with StampedWriter(path) as writer:
-            output = self.compute(build, writer.add)
+            try:
+                output = self.compute(build, writer.add)
+            except StoreError:
+                forget_checksums(build.folder)
+                raise
             if self._inputs(build) != inputs:
                 raise BuildError(f"A file that {build.name}/{self.name} reads changed meanwhile. Build again.")
             files = {name: path.with_name(name).stat().st_size for name in output.files}

@@ -1,5 +1,6 @@
 """`--json`, under which nothing else reaches stdout: not a recipe's `print`, its workers' or Ray's."""
 
+import ctypes
 import json
 import os
 import sys
@@ -15,6 +16,7 @@ def _divert(ctx: click.Context, param: click.Parameter, is_set: bool) -> bool:
         stack = ctx.meta[_DIVERTED] = ctx.with_resource(ExitStack())
         stack.callback(os.close, saved := os.dup(1))
         stack.callback(os.dup2, saved, 1)
+        stack.callback(ctypes.CDLL(None).fflush, None)  # What a native library has printed.
         os.dup2(2, 1)
         stack.enter_context(redirect_stdout(sys.stderr))
     return is_set

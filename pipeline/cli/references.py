@@ -43,6 +43,8 @@ def open_stored(reference: str) -> tuple["DatasetFolder", "Version"]:
     if "/" in reference:
         from pipeline.store.references import resolve
 
-        return resolve(reference)
+        folder, version = resolve(reference)
+        folder.files.reach()  # It may have opened offline.
+        return folder, version
     build, version = open_version(reference)
     return build.folder, version

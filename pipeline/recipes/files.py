@@ -120,6 +120,7 @@ class Tree:
         if root == pattern:
             return root, []
         parts, matches = pattern[len(root) + 1 :].split("/"), dict[str, None]()
+        parts = ["*"] if parts == ["**"] else parts
         for url, _ in self.objects(root):
             names = url[len(root) + 1 :].split("/")
             matches |= {"/".join([root, *names[:end]]): None for end in _matching(parts, names, 0)}
@@ -128,8 +129,8 @@ class Tree:
 
 def _matching(parts: list[str], names: list[str], at: int) -> Iterator[int]:
     """How many of the names a glob's parts can take, from `at` on. As on a disk, `*` passes over hidden ones."""
-    if not parts or parts == ["**"]:
-        yield at
+    if not parts or parts == ["**"]:  # That takes only folders.
+        yield from [at] * (not parts or at < len(names))
     elif parts[0] == "**":
         for skipped in range(at, len(names)):
             yield from _matching(parts[1:], names, skipped)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pipeline.build.catalog import settings_have_changed, source_has_changed
 from pipeline.build.context import Build
-from pipeline.build.fingerprints import STORED
+from pipeline.build.fingerprints import forget_checksums
 from pipeline.build.ledger import reasons
 from pipeline.build.runs import blocked_runs
 from pipeline.build.step import last_verdicts, verdicts_path
@@ -131,7 +131,6 @@ def verify(folder: DatasetFolder, version: Version) -> Data:
 
     files = version.tables + ([] if problem(version.chunks) else stored_files(folder.table(version.chunks)))
     if damaged := list(filter(None, threaded(problem, files))):
-        with suppress(OSError):  # The next build then reads them again too, and mends them.
-            folder.files.delete([f"work/{STORED}.parquet"])
+        forget_checksums(folder)
     size = sum(file.size for file in files)
     return {"dataset": folder.name, "version": version.version, "files": len(files), "bytes": size, "damaged": damaged}

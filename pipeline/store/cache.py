@@ -21,7 +21,7 @@ from typing import IO, NamedTuple
 from pipeline.errors import BucketError, CacheError, ConfigError, NoRoom, in_bytes
 from pipeline.machine import free_bytes
 from pipeline.store import bucket
-from pipeline.store.digests import digest
+from pipeline.store.digests import digest, file_digest
 
 WAIT = 60.0
 """Seconds to wait for others to let go of the room."""
@@ -104,12 +104,21 @@ class Lease:
             file.flush()
             return True
 
-    def fetch(self, download: Download) -> Path:
-        """Raises FileNotFoundError, or bucket.Changed where other content came. Of several askers, one downloads."""
+    def fetch(self, download: Download, recheck: bool = False) -> Path:
+        """Raises FileNotFoundError, or bucket.Changed where other content came. Of several askers, one downloads.
+
+        With `recheck`, a copy that was damaged on this disk is downloaded again.
+        """
+        if recheck and download.sha256:
+            with _on_this_disk(self._root), suppress(FileNotFoundError):
+                if file_digest(path := self._path(download.name)) != download.sha256:
+                    path.unlink()
         self._fetch(self._missing([download]))
         return self._path(download.name)
 
-    def fetch_all(self) -> list[Path]:
+    def fetch_all(self, recheck: bool = False) -> list[Path]:
+        if recheck:
+            return [self.fetch(each, recheck) for each in self.downloads]
         if missing := self._missing(self.downloads):
             with ThreadPoolExecutor(bucket.THREADS, "shardwright-fetch") as pool:
                 list(pool.map(self._fetch, _runs(missing)))  # On an error or an interrupt, `map` cancels the rest.

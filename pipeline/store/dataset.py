@@ -142,12 +142,12 @@ class DatasetFolder:
 
     def checked(self, file: StoredFile) -> Held:
         """Its checksum is tested, where that takes no time to speak of."""
-        held = self.hold([file])
+        held = self.hold([file], recheck=file.size <= _SMALL)
         if file.sha256 and not held.lease and file.size <= _SMALL and file_digest(held.paths[0]) != file.sha256:
             raise StoreError(f"{self.where(file)} does not match its checksum. {_MEND}")
         return held
 
-    def hold(self, files: Sequence[StoredFile | Piece], wait: bool = True) -> Held:
+    def hold(self, files: Sequence[StoredFile | Piece], wait: bool = True, recheck: bool = False) -> Held:
         """Each on the local disk, and at its full size. Without `wait`, a cache that others fill is NoRoom at once."""
         if not self.files.is_remote or all(file.path.startswith("work/") for file in files):
             return Held(list(map(self._on_disk, files)))
@@ -160,7 +160,7 @@ class DatasetFolder:
                 ) from None
         lease = cache.Lease(map(self.download, files), cache.WAIT * wait)
         try:
-            return Held(lease.fetch_all(), lease)
+            return Held(lease.fetch_all(recheck), lease)
         except FileNotFoundError as error:
             raise StoreError(f"{error.filename} is missing. {_MEND}") from None
         except bucket.Changed as error:

@@ -29,5 +29,10 @@ def joined(base: str | os.PathLike[str], *names: str) -> str:
     return re.sub(r"^s3:/", "s3://", os.path.normpath(location))
 
 
+def parent(location: str) -> str:
+    """As with `/`, that of a bucket is itself."""
+    return location if is_url(location) and not bucket_and_key(location)[1] else os.path.dirname(location)
+
+
 def is_below(location: str, folder: str) -> bool:
     return location.startswith(os.path.join(folder, ""))

@@ -51,7 +51,8 @@ def test_globs_match_as_on_a_disk_over_several_pages(s3, prefix, tmp_path):
         (tmp_path / name).write_text(name)
     url = s3.upload(tmp_path, prefix)
     s3.put(f"{prefix}/a/empty/", b"")
-    for patterns in ([""], ["a"], ["a/[7K] é.txt"], ["*/*.txt"], ["**/*.csv"], ["a*"], ["a/x*", "a b/deep"], ["b*"]):
+    globs = ["", "a", "a/[7K] é.txt", "*/*.txt", "**/*.csv", "a*", "b*", "**", "*/**"]
+    for patterns in (["a/x*", "a b/deep"], *([each] for each in globs)):
         ours, theirs = (Source([f"{top}/{each}" for each in patterns], tmp_path) for top in (url, tmp_path))
         assert [file.name for file in ours.files] == [file.name for file in theirs.files], patterns
         assert (len(ours.named), len(ours.missing)) == (len(theirs.named), len(theirs.missing)), patterns
@@ -406,3 +407,12 @@ def test_a_shard_whose_upload_was_killed_leaves_the_host(rows):
         os.utime(staged / name, (time.time() - age,) * 2)
     rows.build()
     assert [path.name for path in staged.iterdir() if path.is_file()] == ["new"]
+
+
+def test_an_object_that_was_damaged_in_the_cache_is_downloaded_again(rows):
+    rows.build()
+    expected = rows.everything()
+    for path in (cache.home() / "files").glob("*.csv"):
+        path.write_bytes(path.read_bytes().replace(b"1", b"9"))
+    assert rows.configure(options=rows.dataset["options"] | {"missing_values": "none at all"}).build().encoded
+    assert_same(rows.everything(), expected)

@@ -2,6 +2,7 @@ import pytest
 
 from pipeline.errors import ConfigError
 from pipeline.recipes.source import Source
+from pipeline.store.locations import parent
 
 
 @pytest.fixture
@@ -75,3 +76,7 @@ def test_a_table_that_keeps_deleted_rows_is_read_only_by_its_files_names(tmp_pat
     with pytest.raises(ConfigError, match=f"is a table of {kind}"):
         Source(["data/*/*.parquet"], tmp_path).named_or_ending(".parquet")
     assert len(Source(["data/Ab/a.parquet"], tmp_path).named_or_ending(".parquet")) == 1
+
+
+def test_nothing_lies_above_a_bucket():
+    assert [parent(each) for each in ("s3://photos/a", "s3://photos", "/")] == ["s3://photos", "s3://photos", "/"]

@@ -6,11 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.recipes.beatmaps.chart import Notes, Times, Timing
-from pipeline.store.digests import digest
 
 Whole = NDArray[np.int64]
-
-_PHRASE, _DISTINCTIVE = 8, 128  # Events, and how many different phrases of them make a chart unlike any other.
 
 
 def ticks(time: Times, timing: Timing, per_beat: int) -> Whole:
@@ -51,16 +48,6 @@ class Events:
     def lane_mask(self) -> Whole:
         mask: Whole = self.lanes @ (1 << np.arange(self.lanes.shape[1], dtype=np.int64))
         return mask
-
-    def fingerprint(self) -> str | None:
-        """The same in a copy at another rate or offset. None for a pattern so plain that two people may chart it."""
-        masks = self.lane_mask.tolist()
-        phrases = set[tuple[int, ...]]()
-        for at in range(len(masks) - _PHRASE):
-            phrases.add(tuple(masks[at : at + _PHRASE]))
-            if len(phrases) >= _DISTINCTIVE:
-                return digest(masks)
-        return None
 
     def grid_stats(self, audio_seconds: float, per_beat: int) -> NDArray[np.float32]:
         """Row j describes events 0 .. j, and so belongs to the sample whose target is event j + 1."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pipeline.recipes.beatmaps.chart import MANIA, Chart, Notes
 from pipeline.recipes.beatmaps.events import Events
 from pipeline.recipes.beatmaps.options import BeatmapOptions
+from pipeline.recipes.beatmaps.phrases import KINDS, phrase_keys
 from pipeline.recipes.beatmaps.preview import preview
 from pipeline.recipes.beatmaps.sets import Contents, find_audio, find_sets, is_chart, open_set
 from pipeline.recipes.beatmaps.tiles import Tiles
@@ -45,8 +46,8 @@ class _Playable:
 
 class Beatmaps(Recipe[BeatmapOptions]):
     Options = BeatmapOptions
-    revision = 4
-    keys = ("song", "set_id", "audio", "native", "notes")
+    revision = 5
+    keys = ("song", "set_id", "audio", "native", *KINDS)
     unit_is_group = True
     metadata = _METADATA
 
@@ -118,7 +119,7 @@ class Beatmaps(Recipe[BeatmapOptions]):
             notes = chart.notes(self.options.keys, timing)
             _measure(notes, metadata)
             events = Events.of(notes, timing, self.options.keys, self.options.ticks_per_beat)
-            keys["notes"] = events.fingerprint()
+            keys |= phrase_keys(notes)
             metadata.update(min_bpm=60_000 / timing.beat_lengths.max(), max_bpm=60_000 / timing.beat_lengths.min())
             if len(events) <= self.options.context_events:
                 raise Excluded(f"too short: {len(events)} events, and a sample needs {self.options.context_events + 1}")

@@ -16,7 +16,7 @@ from pipeline.recipes.protocol import Failed, Unit
 from pipeline.recipes.source import Source, is_notice
 from pipeline.recipes.tabular.formats import PARQUET
 from pipeline.recipes.tabular.rows import NoColumn
-from pipeline.store.locations import is_below, joined
+from pipeline.store.locations import is_below, joined, parent
 
 IMAGES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
 
@@ -183,7 +183,7 @@ class _Finder:
     def _usual_homes(self, file: File) -> list[str]:
         if file not in self._homes:
             here, part = os.path.dirname(file.location), _part(file)
-            tops = [self._folder] if self._folder else [here, os.path.dirname(here)]
+            tops = [self._folder] if self._folder else [here, parent(here)]
             below = (part, f"images/{part}", *_USUAL_FOLDERS)
             homes = [os.path.join(top, each) for top in tops for each in below if each or top == tops[0]]
             self._homes[file] = list(filter(self._tree.is_folder, map(joined, homes)))

@@ -85,4 +85,4 @@ def test_samples_whose_window_leaves_the_audio_are_counted_as_excluded(space):
 
 def test_the_encoding_has_not_changed_without_a_new_revision(space):
     space.configure(source="builtin:demo", options={"keys": 7, "holds": True}, split={"val": 0})
-    assert_golden(space, "9cea64bbbd380953", [248242.0, 1184818.0, 3648.72, 613779648.33, 7734.0, 37608.0, 3048.0])
+    assert_golden(space, "34a6e2d18985eb43", [248242.0, 1184818.0, 3648.72, 613779648.33, 7734.0, 37608.0, 3048.0])
