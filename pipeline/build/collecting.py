@@ -42,6 +42,7 @@ def _last_current(build: Build, files: Files) -> dict[str, float]:
     times = {name: each.time for name in build.folder.versions() if (each := files.get(manifest_name(name)))}
     start, *ends = [datetime.fromisoformat(entry["published"]).timestamp() for entry in history] + [time.time()]
     if build.folder.latest():
+        start = start if history else max(times.values(), default=start)
         times = {name: max(at, start) for name, at in sorted(times.items(), key=lambda each: -each[1])}
     return times | {each["version"]: end for each, end in zip(history, ends, strict=False) if each["version"] in times}
 

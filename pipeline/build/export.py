@@ -19,7 +19,7 @@ from pipeline.loading.sequences import Sequences, filled, pack_of
 from pipeline.machine import free_bytes
 from pipeline.store.atomic import replacing
 from pipeline.store.dataset import DatasetFolder
-from pipeline.store.exports import exported_version, marked
+from pipeline.store.exports import is_export, marked
 from pipeline.store.fields import Pack
 from pipeline.store.tables import as_arrow
 from pipeline.store.version import SPLITS, Version
@@ -43,7 +43,7 @@ def _bytes(samples: Samples) -> int:
 def export(folder: DatasetFolder, version: Version, to: Path, say: Callable[[str], None]) -> dict[str, Path]:
     """Replaces an earlier export there, and nothing else."""
     paths = {name: to / f"{name}.parquet" for name in SPLITS}
-    for path in (path for path in paths.values() if path.exists() and not exported_version(path)):
+    for path in (path for path in paths.values() if path.exists() and not is_export(path)):
         raise ConfigError(f"{path} exists and is not an export. Choose another folder.")
     splits = {name: Samples(folder, version, name) for name, split in version.splits.items() if split.samples}
     total, size, free = sum(map(len, splits.values())), sum(map(_bytes, splits.values())), free_bytes(to)
@@ -81,7 +81,7 @@ def _write(samples: Samples, path: Path, progress: Progress) -> None:
         name = "sample_id" + " (record)" * ("sample_id" in columns)  # A user's field may have that name.
         return pa.table({name: ids.take(as_arrow(holders(ends, chosen))), **columns})
 
-    schema = marked(rows(np.array([len(samples) - 1])).schema, version.version, len(samples))
+    schema = marked(rows(np.array([len(samples) - 1])).schema, version, len(samples))
     with pq.ParquetWriter(
         path, schema, use_dictionary=False, write_statistics=False, write_page_checksum=True
     ) as writer:

@@ -69,7 +69,8 @@ def passes(build: Build, chunk: pa.ChunkedArray, position: pa.ChunkedArray, fail
 
 
 def _absent(name: str, column: pa.ChunkedArray, values: pa.Array, found: pa.Array) -> Iterator[str]:
-    if absent := values.filter(pc.invert(pc.is_in(unpadded(values), pc.unique(found)))).to_pylist():
+    absent = values.filter(pc.invert(pc.is_in(unpadded(values), pc.unique(found)))).to_pylist()
+    if absent := list(filter(None, absent)):  # `!= ""` is a usual guard.
         advice = suggest(absent[0], map(shortened, pc.unique(column[:_SUGGESTED]).drop_null().to_pylist()))
         yield f"No record has {listing(list(map(repr, absent)))} in {name}. {advice}"
 

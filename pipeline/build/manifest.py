@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from pipeline.build import catalog, fitted
@@ -26,6 +27,7 @@ from pipeline.store.settings import LoaderSettings
 from pipeline.store.version import Version
 
 _TRIAL_SAMPLES = 16
+_ROUNDING = 1e-6  # By which two CPUs may differ.
 
 
 def publishing() -> bool:
@@ -57,11 +59,17 @@ def _whole(build: Build, manifest: bytes | None) -> Version | None:
 
 
 def _was_fitted_on_damage(build: Build, version: Version) -> bool:
-    """Unless it was mended, a difference is a CPU's rounding, or damage that came after it."""
+    """Whether it was mended, and shards that are known to be whole now give another state."""
     if not was_mended(version):
         return False
     today = draft(build)
-    return (today.vocabularies, today.ranges) != (version.vocabularies, version.ranges)
+    old, new = (np.array([[*each.values()] for each in side.ranges.values()]) for side in (version, today))
+    if (
+        np.all(abs(old - new) <= _ROUNDING * abs(new).max(-1, keepdims=True, initial=0))
+        and today.vocabularies == version.vocabularies
+    ):
+        return False
+    return not damaged(build, stored_files(build.table("shards", "shard", "record_file")), anew=True)
 
 
 def _write_tables(build: Build) -> Version:

@@ -19,7 +19,7 @@ from pipeline.decoding import decode
 from pipeline.errors import ConfigError
 from pipeline.store.dataset import manifest_name
 from pipeline.store.digests import digest
-from pipeline.store.exports import exported_version
+from pipeline.store.exports import is_export, is_export_of
 from pipeline.store.version import Version
 
 
@@ -128,16 +128,10 @@ def _data_paths(build: Build, version: Version) -> dict[str, str]:
     if not build.found.kind.flat:
         return dict.fromkeys(splits, files.where(manifest_name(version.version)))
     names = {split: f"{home}/{split}.parquet" for split in splits}
-    # A manifest is written again when its version is mended, and the export may hold the damage.
-    made = files.list(f"versions/{version.version}").get(manifest_name(version.version))
-    found = files.list(home)
-
-    def is_good(name: str) -> bool:
-        is_new = name in found and not (made and found[name].time < made.time)
-        return is_new and exported_version(files.where(name)) == version.version
-
-    if bad := {name for name in names.values() if not is_good(name)}:
-        files.delete(sorted(found.keys() & bad))
+    if not all(is_export_of(version, files.where(name)) for name in names.values()):
+        for path in (files.local / name for name in names.values()):
+            if not is_export(path):  # A damaged one would be taken for a user's file.
+                path.unlink(missing_ok=True)
         for split in export(build.folder, version, files.local / home, build.say):
             files.send(f"{home}/{split}.parquet")
     return {split: files.where(name) for split, name in names.items()}

@@ -61,9 +61,13 @@ def _settings(build: Build) -> object:
     return [build.config.split.model_dump(exclude={f"{name}_path" for name in SPLITS}), listed]
 
 
+def _measure(build: Build) -> str:
+    """The column with each record's size. Joined sequences go by their tokens."""
+    return "rows" if (sequences := packing(build.fields)) and sequences[0].join != "none" else "samples"
+
+
 def _compute(build: Build, write: Write) -> Output:
-    split, sequences = build.config.split, packing(build.fields)
-    size = "rows" if sequences and sequences[0].join != "none" else "samples"  # Joined sequences go by their tokens.
+    split = build.config.split
     places = build.table("cache_index", "chunk", "position") if split.columns else None
     columns = {} if places is None else build.read_metadata(split.columns, places[0], places[1], "split")
     index = Selector(build.table_path("cache_index"))
@@ -74,7 +78,7 @@ def _compute(build: Build, write: Write) -> Output:
     # These come first, so that a patient's new rows can't move the old ones.
     named = (hash_keys(fold(name), _as_key(columns[name])) for name in split.group_by)
     group = join([*named, *_keys(build)], ids)
-    sizes = numbers(build.table("cache_index", size)[0])
+    sizes = numbers(build.table("cache_index", _measure(build))[0])
     if split.method == "files":
         placed = _as_listed(build)
     else:
@@ -236,11 +240,13 @@ def no_leakage(build: Build) -> Verdict:
 
 
 def _largest_group(build: Build) -> str:
-    values, codes = distinct(groups := build.table("splits", "group")[0])
-    sizes = np.bincount(codes) * numbers(values.is_valid())
-    rows = np.flatnonzero(codes == sizes.argmax())
+    """Where shares were asked for, each record is in its own row."""
+    samples = numbers(build.table("cache_index", _measure(build))[0])
+    codes = distinct(build.table("splits", "group")[0])[1]
+    sizes = np.bincount(codes, samples)
+    rows = np.flatnonzero((codes == sizes.argmax()) & (samples > 0))
     ids = Selector(build.table_path("splits")).read(["sample_id"], rows[:: -(-len(rows) // 3)])[0].to_pylist()
-    return f" The largest has {len(rows):,} of {len(groups):,} records, such as {listing(ids)}." * (len(rows) > 1)
+    return f" The largest has {sizes.max() / sizes.sum():.0%} of the samples, in {listing(ids, total=len(rows))}."
 
 
 @Check

@@ -4,25 +4,30 @@ import ctypes
 import json
 import os
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
+from functools import wraps
+from typing import Any
 
 import click
 
 _DIVERTED = "pipeline.diverted"
 
 
-def _divert(ctx: click.Context, param: click.Parameter, is_set: bool) -> bool:
-    if is_set:
-        stack = ctx.meta[_DIVERTED] = ctx.with_resource(ExitStack())
-        stack.callback(os.close, saved := os.dup(1))
-        stack.callback(os.dup2, saved, 1)
-        stack.callback(ctypes.CDLL(None).fflush, None)  # What a native library has printed.
-        os.dup2(2, 1)
-        stack.enter_context(redirect_stdout(sys.stderr))
-    return is_set
+def json_option(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def diverted(**arguments: Any) -> None:
+        with ExitStack() as stack:
+            click.get_current_context().meta[_DIVERTED] = stack
+            if arguments["as_json"] and sys.stdout:
+                stack.callback(os.close, saved := os.dup(1))
+                stack.callback(os.dup2, saved, 1)
+                stack.callback(ctypes.CDLL(None).fflush, None)  # What a native library has printed.
+                os.dup2(2, 1)
+                stack.enter_context(redirect_stdout(sys.stderr))
+            command(**arguments)
 
-
-json_option = click.option("--json", "as_json", is_flag=True, callback=_divert, help="Print JSON instead.")
+    return click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")(diverted)
 
 
 def print_json(data: object) -> None:

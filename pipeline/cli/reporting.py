@@ -46,6 +46,8 @@ def show(dataset: str, html: Path | None, as_json: bool) -> None:
 
     if html and html.exists() and html.suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"{html} exists, and is no report. Choose a name that ends in .html.")
+    if html and "/" in dataset:
+        raise ConfigError("--html needs the dataset's name in the config, and not its path.")
     folder, version = open_stored(dataset)
     data = state.describe(folder, version)
     if html:

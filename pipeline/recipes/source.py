@@ -9,7 +9,7 @@ from pathlib import Path
 from pipeline.recipes.files import File, Tree
 from pipeline.recipes.versioned import refuse_versioned_tables
 from pipeline.store.dataset import ENTRIES, SIGNS
-from pipeline.store.exports import exported_version
+from pipeline.store.exports import is_export
 from pipeline.store.locations import is_below, is_url, joined
 from pipeline.store.version import SPLITS
 from pipeline.store.walking import Identity, identity, is_folder, walk
@@ -96,7 +96,7 @@ class Source:
         """Of `pipeline export`, or the state of Hugging Face's `save_to_disk`."""
         folder, _, name = file.location.rpartition("/")
         if name in _EXPORTS:
-            return bool(exported_version(file.location))
+            return is_export(file.location)
         return name == "state.json" and bool(self.tree.file(f"{folder}/dataset_info.json"))
 
     def precedence(self, file: File) -> tuple[int, list[str | int]]:

@@ -160,7 +160,7 @@ class DatasetFolder:
                 ) from None
         lease = cache.Lease(map(self.download, files), cache.WAIT * wait)
         try:
-            return Held(lease.fetch_all(recheck), lease)
+            return Held(lease.fetch_all(recheck and not self.files.offline), lease)
         except FileNotFoundError as error:
             raise StoreError(f"{error.filename} is missing. {_MEND}") from None
         except bucket.Changed as error:

@@ -164,6 +164,8 @@ def test_more_frozen_ids_than_the_options_allow_are_told(tmp_path):
     space = Workspace(tmp_path, recipe="captions", source="builtin:demo", options={"size": 8})
     space.configure(fitted_from=space.build().version, options={"size": 8, "vocab_size": 6})
     assert "where the options allow 6" in space.build().checks["unknown_rate"].message
+    version = space.configure(fitted_from=None, split={"val": 0}).build().version
+    assert space.configure(fitted_from=version).build().checks["unknown_rate"].passed
 
 
 def test_stable_names_a_changed_option_and_no_fix_that_would_fail(table):

@@ -15,7 +15,7 @@ from pipeline.errors import BuildError
 from pipeline.recipes.source import Source
 from pipeline.store import bucket, cache, claims
 from pipeline.store.dataset import DatasetFolder
-from pipeline.store.exports import exported_version
+from pipeline.store.exports import is_export
 from pipeline.store.folders import open_folder
 from tests.support.kinds import Project
 from tests.support.recipes import write_scripts
@@ -395,8 +395,8 @@ def test_exports_and_stores_within_a_source_are_no_data(rows, s3, prefix):
 @pytest.mark.parametrize("data", [b"", b"PAR1", b"\xff" * 4 + b"PAR1", b"x" * 100])
 def test_a_damaged_object_is_no_export(s3, prefix, data):
     s3.put(f"{prefix}/train.parquet", data)
-    assert exported_version(f"s3://bucket/{prefix}/train.parquet") is None
-    assert exported_version(f"s3://bucket/{prefix}/val.parquet") is None
+    assert not is_export(f"s3://bucket/{prefix}/train.parquet")
+    assert not is_export(f"s3://bucket/{prefix}/val.parquet")
 
 
 def test_a_shard_whose_upload_was_killed_leaves_the_host(rows):

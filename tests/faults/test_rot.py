@@ -28,9 +28,22 @@ def export_of_a_run(space):
     return pd.read_parquet(runs._data_paths(build, build.folder.open())["train"])["features"].map(min).tolist()
 
 
+def flip(space):
+    for shard in (path for path in space.store.glob("shards/*.parquet") if "records" not in path.name):
+        shard.write_bytes(shard.read_bytes().replace(np.float32(1001).tobytes(), np.float32(2002).tobytes()))
+
+
+def test_a_mended_version_takes_nothing_from_later_damage(built):
+    flip(built)
+    built.pipeline("verify", "data")
+    built.build()
+    flip(built)
+    built.configure(filter=[["n", ">", 0]]).attempt()
+    assert built.manifest.ranges["n"]["max"] == 1001
+
+
 def test_what_was_fitted_on_a_flipped_bit_is_mended_with_the_shard(built):
-    (shard,) = (path for path in built.store.glob("shards/*.parquet") if "records" not in path.name)
-    shard.write_bytes(shard.read_bytes().replace(np.float32(1001).tobytes(), np.float32(2002).tobytes()))
+    flip(built)
     (built.source / "b.csv").write_text("n,label\n501,x")
     version = built.build().version
     assert export_of_a_run(built)[2] < 0.3
@@ -55,3 +68,5 @@ def test_a_damaged_history_shortens_no_versions_grace(built):
     os.utime(built.store / f"versions/{old}/manifest.json", (0, 0))
     (built.store / "history.json").write_text(json.dumps([{"qublished": ""}]))
     assert built.report("gc", "--keep", 0)[0]["removed"] == []
+    os.utime(built.store / f"versions/{built.latest}/manifest.json", (1, 1))
+    assert built.report("gc", "--keep", 0)[0]["removed"] == [old]

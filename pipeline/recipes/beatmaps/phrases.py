@@ -10,9 +10,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from pipeline.recipes.beatmaps.chart import Notes
+from pipeline.store.digests import digest
 from pipeline.store.hashing import Hashes, mix
 
-KINDS = tuple(f"phrase{number}" for number in range(32))
+_PHRASES = tuple(f"phrase{number}" for number in range(32))
+KINDS = ("notes", *_PHRASES)
+"""The first is of the whole chart, which may repeat its bars too often to have any varied phrase."""
 
 _PHRASE = 48  # Chords.
 # Two people may well chart the same rolls and trills, which have few different runs of chords.
@@ -33,7 +36,9 @@ def phrase_keys(notes: Notes) -> dict[str, str]:
     if len(chords) < _LEAST_IN_CHART or len(np.unique(_hashes(chords, _LONG))) < _LEAST_IN_CHART:
         return {}
     runs = np.sort(sliding_window_view(_hashes(chords, _SHORT).astype(np.uint32), _PHRASE - _SHORT + 1))
-    is_varied = np.count_nonzero(runs[:, 1:] != runs[:, :-1], axis=1) + 1 >= _LEAST_IN_PHRASE
+    least = max(_LEAST_IN_PHRASE, 2 * int(notes.lane.max()) + 3)  # More than a staircase up and down has.
+    is_varied = np.count_nonzero(runs[:, 1:] != runs[:, :-1], axis=1) + 1 >= least
     hashes = np.sort(_hashes(chords, _PHRASE)[is_varied])
-    kinds, first = np.unique(hashes % np.uint64(len(KINDS)), return_index=True)
-    return {KINDS[kind]: str(value) for kind, value in zip(kinds.tolist(), hashes[first].tolist(), strict=True)}
+    kinds, first = np.unique(hashes % np.uint64(len(_PHRASES)), return_index=True)
+    keys = {_PHRASES[kind]: str(value) for kind, value in zip(kinds.tolist(), hashes[first].tolist(), strict=True)}
+    return {"notes": digest(chords.tolist()), **keys}

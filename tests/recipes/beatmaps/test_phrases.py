@@ -33,11 +33,17 @@ def test_a_copy_shares_a_key(copy):
     assert keys(chart(SONG)) & keys(chart(copy))
 
 
-def test_charts_that_share_only_a_roll_share_none():
-    roll = [(1000 + 100 * at, at % 4) for at in range(300)]
-    assert not keys(chart(roll))
-    first, second = (keys(chart(course(taps(seed, 200), roll))) for seed in (5, 6))
+@pytest.mark.parametrize("lanes", [4, 14, 18])
+def test_charts_that_share_only_a_staircase_share_none(lanes):
+    stairs = [(1000 + 100 * at, abs(at % (2 * lanes - 2) - lanes + 1)) for at in range(300)]
+    assert not keys(chart(stairs, lanes))
+    first, second = (keys(chart(course(taps(seed, 200, lanes), stairs), lanes)) for seed in (5, 6))
     assert first and not first & second
+
+
+def test_a_chart_that_repeats_each_bar_still_finds_its_copy():
+    bars = course(*(bar for seed in range(40) for bar in [taps(seed, 4)] * 8))
+    assert keys(chart(bars)) & keys(chart([(time // 2, lane) for time, lane in bars]))
 
 
 def test_real_charts_share_none(corpus):
@@ -56,4 +62,4 @@ def test_a_course_in_val_leaks_its_songs_and_a_large_group_is_named(space):
         "no_leakage"
     )
     message = space.configure(source="source").attempt().checks["split_balance"].message
-    assert "The largest has 2 of 2 records, such as course/a.osu, song/a.osu." in message
+    assert "The largest has 100% of the samples, in course/a.osu, song/a.osu." in message
