@@ -1,5 +1,6 @@
 """`--json`, under which nothing else reaches stdout: not a recipe's `print`, its workers' or Ray's."""
 
+import atexit
 import ctypes
 import json
 import os
@@ -33,3 +34,4 @@ def json_option(command: Callable[..., None]) -> Callable[..., None]:
 def print_json(data: object) -> None:
     click.get_current_context().meta[_DIVERTED].close()
     click.echo(json.dumps(data, indent=2))
+    atexit.register(os.dup2, 2, 1)  # Ray prints what it has held back when the process ends.

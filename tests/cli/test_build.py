@@ -48,6 +48,7 @@ def test_building_never_imports_torch(songs):
 def test_json_is_all_that_stdout_holds(tmp_path):
     (tmp_path / "loud.py").write_text(
         "from tests.support.recipes import Scripted\nprint('imported')\n"
+        "import atexit\natexit.register(print, 'ending')\n"
         "class Loud(Scripted):\n    def encode(self, unit):\n        print('encoding', flush=True)\n"
         "        yield from super().encode(unit)\n"
     )

@@ -154,3 +154,22 @@ def test_a_cluster_that_is_not_there_is_named_in_one_line(scripted):
     result = scripted.python("-m", "pipeline", "build", "--json", RAY_ADDRESS="127.0.0.1:9")
     error = json.loads(result.stdout)[0]["error"]
     assert (result.returncode, error) == (1, "Ray at 127.0.0.1:9 can't be reached: [Errno 111] Connection refused")
+
+
+def test_a_task_goes_on_where_only_a_smaller_node_is_left(tmp_path):
+    space = Workspace(tmp_path, recipe="tests.support.recipes:Scripted", split={"val": 0}).configure(RAY)
+    write_scripts(space, a={"records": 3, "waits_for": str(tmp_path / "go")})
+    with (
+        mock.patch.dict(os.environ),
+        ray_cluster(tmp_path, {}, cores=(0, 2)) as small,
+        space.start("-m", "pipeline", "build", RAY_ADDRESS=small.address) as build,
+    ):
+        try:
+            wait_until(lambda: waiting(tmp_path) or build.poll() is not None)
+            small.remove_node(next(iter(small.worker_nodes)), allow_graceful=False)
+            add_node(small, 1)
+            (tmp_path / "go").touch()
+            output = build.communicate(timeout=100)[0]
+        finally:
+            build.kill()
+    assert build.returncode == 0, output
