@@ -34,6 +34,11 @@ def drift(build: Build) -> Verdict:
     return Verdict(True, f"{count(len(new), 'column')} of train agree with version {previous.version}.")
 
 
+def _has_every_column(version: Version, previous: Version) -> bool:
+    today = {name: Columns(field.columns) for name, field in version.fields.items()}
+    return all(name in today and today[name].find(each) for name, f in previous.fields.items() for each in f.columns)
+
+
 def _renumbered(build: Build, previous: Version, version: Version) -> list[str]:
     lines, known = [], Columns(previous.vocabularies)
     for name, new in version.vocabularies.items():
@@ -44,8 +49,7 @@ def _renumbered(build: Build, previous: Version, version: Version) -> list[str]:
             lines.append(f"{count(len(changed), 'id')} of {name!r} changed: {first}.")
     lost = [name for name in previous.vocabularies if name in version.fields and name not in version.vocabularies]
     advice = f" `fitted_from: {previous.version}` keeps the ids that older checkpoints know."
-    for name, field in previous.fields.items():  # It needs every column that it had.
-        advice *= all(map(Columns(version.fields[name].columns if name in version.fields else ()).find, field.columns))
+    advice = advice if _has_every_column(version, previous) else ""
     found = [f"{name!r} held ids of classes, and now holds plain values." for name in lost]
     return found + ([listing(lines, separator="\n") + advice] if lines else [])
 

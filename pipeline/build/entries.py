@@ -101,13 +101,13 @@ def _fetched(entries: list[Entry]) -> Iterator[tuple[Entry, Unit | None]]:
     downloads = (file.download for entry in entries for file in entry.unit.files.values())
     lease = cache.Lease(filter(None, downloads), _PATIENCE)
 
+    def local(file: File) -> File:
+        return File(file.name, str(lease.fetch(file.download, recheck=True)), file.sha256) if file.download else file
+
     def fetch(entry: Entry) -> tuple[Entry, Unit | None]:
         entry, unit = entry.before_reading()
         try:
-            files = {
-                role: File(file.name, str(lease.fetch(file.download, True)), file.sha256) if file.download else file
-                for role, file in entry.unit.files.items()
-            }
+            files = {role: local(file) for role, file in entry.unit.files.items()}
         except (FileNotFoundError, Changed):
             return entry, None
         return entry, unit and replace(unit, files=files)

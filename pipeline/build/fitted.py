@@ -131,9 +131,9 @@ def _unknown(train: Census, others: dict[str, Census], state: State, steps: dict
         for name, each, at in census.columns():
             is_lost = name in usual and not each.count[at] and each.missing[at] >= _MANY  # As where a file lacks it.
             shares[f"{name} in {split}"] = 1.0 if is_lost else float(each.outside[at] / max(each.count[at], 1))
-        for name in (
-            name for name, step in steps.items() if not (census is train and step.most)
-        ):  # It leaves some out.
+        for name, step in steps.items():
+            if census is train and step.most:  # Such a vocabulary is meant to leave out some of train.
+                continue
             counts, known = census.counts[name], set(state.vocabularies[name])
             if (
                 counts[MISSING] == counts.total() >= _MANY

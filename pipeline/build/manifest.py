@@ -64,10 +64,8 @@ def _was_fitted_on_damage(build: Build, version: Version) -> bool:
         return False
     today = draft(build)
     old, new = (np.array([[*each.values()] for each in side.ranges.values()]) for side in (version, today))
-    if (
-        np.all(abs(old - new) <= _ROUNDING * abs(new).max(-1, keepdims=True, initial=0))
-        and today.vocabularies == version.vocabularies
-    ):
+    is_close = np.all(abs(old - new) <= _ROUNDING * abs(new).max(-1, keepdims=True, initial=0))
+    if is_close and today.vocabularies == version.vocabularies:
         return False
     return not damaged(build, stored_files(build.table("shards", "shard", "record_file")), anew=True)
 
