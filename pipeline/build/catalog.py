@@ -220,14 +220,14 @@ def remember_source(build: Build) -> None:
 
 def source_has_changed(build: Build) -> bool | None:
     """By content, since the last published version. None where that is not known."""
-    if (before := remembered(build, "content")) is None:
+    if (before := remembered(build).get("content")) is None:
         return None
     return bool(_survey(build, build.found.kind(build.config.options))[1]["_content"] != before)
 
 
 def settings_have_changed(build: Build) -> bool | None:
     """The same for them, and for the recipe's code."""
-    return None if (before := remembered(build, "settings")) is None else bool(_settings(build) != before)
+    return None if (before := remembered(build).get("settings")) is None else bool(_settings(build) != before)
 
 
 @Check

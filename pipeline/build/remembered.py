@@ -25,18 +25,18 @@ def remember(build: Build, **facts: int | str) -> None:
     build.folder.files.write(_FILE, as_json({"source": _source_identities(build), **facts}))
 
 
-def remembered(build: Build, fact: str) -> Any:
-    """None where it is not known."""
+def remembered(build: Build) -> dict[str, Any]:
+    """Empty where the file is missing or damaged."""
     try:
-        return json.loads(build.folder.files.read(_FILE) or "")[fact]
-    except (ValueError, KeyError, TypeError):
-        return None
+        return {**json.loads(build.folder.files.read(_FILE) or "")}
+    except (ValueError, TypeError):
+        return {}
 
 
 def held_before(build: Build, measure: str) -> int:
     """0 unless it was the same source."""
+    held = remembered(build)
     try:
-        is_same = set(remembered(build, "source")) & set(_source_identities(build))
-        return int(remembered(build, measure)) if is_same else 0
-    except (ValueError, TypeError):
+        return int(held[measure]) if set(held["source"]) & set(_source_identities(build)) else 0
+    except (ValueError, KeyError, TypeError):
         return 0

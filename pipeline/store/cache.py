@@ -109,20 +109,24 @@ class Lease:
 
         With `recheck`, a copy that was damaged on this disk is downloaded again.
         """
-        if recheck and download.sha256:
-            with _on_this_disk(self._root), suppress(FileNotFoundError):
-                if file_digest(path := self._path(download.name)) != download.sha256:
-                    path.unlink()
+        if recheck:
+            self._drop_damaged([download])
         self._fetch(self._missing([download]))
         return self._path(download.name)
 
     def fetch_all(self, recheck: bool = False) -> list[Path]:
         if recheck:
-            return [self.fetch(each, recheck) for each in self.downloads]
+            self._drop_damaged(self.downloads)
         if missing := self._missing(self.downloads):
             with ThreadPoolExecutor(bucket.THREADS, "shardwright-fetch") as pool:
                 list(pool.map(self._fetch, _runs(missing)))  # On an error or an interrupt, `map` cancels the rest.
         return [self._path(each.name) for each in self.downloads]
+
+    def _drop_damaged(self, downloads: Iterable[Download]) -> None:
+        for each in downloads:
+            with _on_this_disk(self._root), suppress(FileNotFoundError):
+                if each.sha256 and file_digest(path := self._path(each.name)) != each.sha256:
+                    path.unlink()
 
     def _path(self, name: str) -> Path:
         return self._root / "files" / name
